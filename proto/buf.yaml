@@ -1,5 +1,7 @@
 version: v2
 lint:
-  use: [STANDARD]
+  use: [STANDARD, COMMENTS]
+  ignore_only:
+    COMMENTS: [sluicer/internal]
 breaking:
   use: [FILE]

@@ -351,7 +351,12 @@ async fn a_named_load_is_replaced_listed_and_deleted() {
     assert_eq!(desk.column("days", "n"), json!([4, 5, 6]));
 
     let listed = async |client: &mut LoadServiceClient<_>| {
-        let loads = client.list_loads(ListLoadsRequest { index: "days".into() }).await.unwrap().into_inner().loads;
+        let loads = client
+            .list_loads(ListLoadsRequest { index: "days".into(), ..Default::default() })
+            .await
+            .unwrap()
+            .into_inner()
+            .loads;
         loads.into_iter().map(|load| format!("{} {}", load.name, load.rows)).collect::<Vec<_>>()
     };
     assert_eq!(listed(client).await, ["mon 2", "tue 1"]);

@@ -5,10 +5,23 @@ mod generated {
     include!(concat!(env!("OUT_DIR"), "/packages.rs"));
 }
 
+mod page;
+
 pub use generated::sluicer::*;
+pub use page::page;
 
 /// The encoded `FileDescriptorSet`, for reflection.
 pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
+
+/// The error type that a retry gives an operation which the first attempt left out, though it applied others.
+pub const OPERATION_LEFT_OUT: &str = "operation_left_out_exception";
+
+impl ingest::v1::OperationResult {
+    /// Why the operation failed, if it did.
+    pub fn error(&self) -> Option<&common::v1::Error> {
+        self.details.as_ref()?.error.as_ref()
+    }
+}
 
 impl internal::query::v1::FeedPosition {
     /// The cursor of every shard, as the shard service takes them.

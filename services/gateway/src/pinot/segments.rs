@@ -84,7 +84,10 @@ fn batch_config(params: &Params) -> Result<BTreeMap<String, String>> {
 
 pub async fn list(State(node): State<Node>, Path(table): Path<String>, params: Params) -> Reply {
     params.allow_only(&["type", "excludeReplacedSegments"])?;
-    let reply = service(&node).list_segments(ListSegmentsRequest { table: params.typed(table)? }).await?.into_inner();
+    let reply = service(&node)
+        .list_segments(ListSegmentsRequest { table: params.typed(table)?, ..Default::default() })
+        .await?
+        .into_inner();
     let names: Vec<_> = reply.segments.iter().map(|segment| &segment.name).collect();
     ok(json!([{type_name(reply.r#type()): names}]))
 }

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 use sluicer_document::json::parse_definition;
-use sluicer_error::Result;
+use sluicer_error::{Error, Result};
 use sluicer_proto::ingest::v1::pipeline_service_client::PipelineServiceClient;
 use sluicer_proto::ingest::v1::{self as pb, RunCounts};
 use sluicer_rpc::{Peers, client, from_status};
@@ -21,6 +21,7 @@ pub fn add(router: &mut Router) {
     router.add("GET", "/_scripts/{id}", &[], get_script);
     router.add("DELETE", "/_scripts/{id}", &[], delete_script);
     router.add("GET POST", "/_scripts/painless/_execute", &[], execute_script);
+    router.add("GET", "/_cluster/state/metadata", &[], list_scripts);
 }
 
 fn service(call: &Call) -> PipelineServiceClient<Peers> {
@@ -35,7 +36,8 @@ async fn put(call: Call) -> Result<Reply> {
 }
 
 async fn get(call: Call) -> Result<Reply> {
-    let (request, is_summary) = (pb::ListPipelinesRequest { ids: call.list("id") }, call.flag("summary")?);
+    let (request, is_summary) =
+        (pb::ListPipelinesRequest { ids: call.list("id"), ..Default::default() }, call.flag("summary")?);
     let found = service(&call).list_pipelines(request).await.map_err(from_status)?.into_inner().pipelines;
     let status = if found.is_empty() { 404 } else { 200 };
     let member = |pipeline: pb::Pipeline| {
@@ -112,6 +114,18 @@ async fn get_script(call: Call) -> Result<Reply> {
         }
         None => Reply::json(&json!({"_id": id, "found": false})).status(404),
     })
+}
+
+/// Elasticsearch lists its scripts only as a part of the cluster's state, and Sluicer has no other part of that.
+async fn list_scripts(call: Call) -> Result<Reply> {
+    let wanted = call.list("filter_path");
+    if wanted.is_empty() || !wanted.iter().all(|path| path.starts_with("metadata.stored_scripts")) {
+        return Err(Error::unsupported("the cluster's state without [filter_path=metadata.stored_scripts]"));
+    }
+    let found = service(&call).list_scripts(pb::ListScriptsRequest::default()).await.map_err(from_status)?;
+    let scripts = found.into_inner().scripts.into_iter();
+    let scripts = scripts.map(|script| (script.id, json!({"lang": "painless", "source": script.source})));
+    Ok(Reply::json(&json!({"metadata": {"stored_scripts": Value::from_iter(scripts)}})))
 }
 
 async fn delete_script(call: Call) -> Result<Reply> {

@@ -54,7 +54,7 @@ async fn put(call: Call, kind: TemplateKind) -> Result<Reply> {
 
 /// The templates that `{name}` selects, each with its definition.
 pub async fn list_templates(call: &Call, kind: TemplateKind) -> Result<Vec<(String, Value)>> {
-    let request = pb::ListTemplatesRequest { kind: kind.into(), names: call.list("name") };
+    let request = pb::ListTemplatesRequest { kind: kind.into(), names: call.list("name"), ..Default::default() };
     let templates = service(call).list_templates(request).await.map_err(from_status)?.into_inner().templates;
     templates.into_iter().map(|template| Ok((template.name, parse_definition(template.definition)?))).collect()
 }

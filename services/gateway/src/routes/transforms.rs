@@ -49,7 +49,12 @@ fn require_match(call: &Call) -> Result<bool> {
 }
 
 async fn list(call: &Call, basic: bool) -> Result<Vec<pb::Transform>> {
-    let request = pb::ListTransformsRequest { ids: call.list("id"), require_match: require_match(call)?, basic };
+    let request = pb::ListTransformsRequest {
+        ids: call.list("id"),
+        require_match: require_match(call)?,
+        basic,
+        ..Default::default()
+    };
     Ok(service(call).list_transforms(request).await.map_err(from_status)?.into_inner().transforms)
 }
 

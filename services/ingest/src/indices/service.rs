@@ -7,6 +7,7 @@ use sluicer_proto::ingest::v1::index_service_server::IndexService;
 use sluicer_proto::ingest::v1::{self as pb, Tidying};
 use sluicer_proto::internal::shard::v1::SealRequest;
 use sluicer_proto::internal::shard::v1::shard_service_client::ShardServiceClient;
+use sluicer_proto::page;
 use sluicer_rpc::{IntoStatus, client, status};
 use tonic::{Request, Response, Status};
 
@@ -34,10 +35,13 @@ impl Indices {
         self.catalog.update(decide).await.map(|()| T::default()).into_status()
     }
 
-    async fn describe_streams(&self, request: pb::ListDataStreamsRequest) -> Result<Vec<pb::DataStream>> {
+    async fn describe_streams(&self, request: pb::ListDataStreamsRequest) -> Result<pb::ListDataStreamsResponse> {
         let (snapshot, mut described) = (self.catalog.current().await?, Vec::new());
         let wanted = pb::ListIndicesRequest { include_stats: request.include_stats, ..Default::default() };
-        for (name, stream) in streams::find(&snapshot, &request.names)? {
+        let found = streams::find(&snapshot, &request.names)?;
+        let (found, next_page_token) =
+            page(found, request.page_size, &request.page_token, |(name, _)| name.to_string());
+        for (name, stream) in found {
             let indices = streams::indices(&snapshot, name, Privilege::Monitor)?;
             described.push(pb::DataStream {
                 name: name.into(),
@@ -53,7 +57,7 @@ impl Indices {
                 indices: self.describe(&indices, &wanted).await?,
             });
         }
-        Ok(described)
+        Ok(pb::ListDataStreamsResponse { data_streams: described, next_page_token })
     }
 }
 
@@ -74,7 +78,12 @@ impl IndexService for Indices {
         let request = request.into_inner();
         let selector = expanding(request.indices.clone().unwrap_or_default(), &[Expand::Open, Expand::Closed]);
         let indices = self.read(|snapshot| select(snapshot, &selector, Privilege::Monitor)).await?.into_inner();
-        self.describe(&indices, &request).await.map(|indices| pb::ListIndicesResponse { indices }).into_status()
+        let (indices, next_page_token) =
+            page(indices, request.page_size, &request.page_token, |index| index.name.clone());
+        self.describe(&indices, &request)
+            .await
+            .map(|indices| pb::ListIndicesResponse { indices, next_page_token })
+            .into_status()
     }
 
     async fn delete_indices(&self, request: Request<pb::DeleteIndicesRequest>) -> Reply<pb::DeleteIndicesResponse> {
@@ -189,10 +198,7 @@ impl IndexService for Indices {
         &self,
         request: Request<pb::ListDataStreamsRequest>,
     ) -> Reply<pb::ListDataStreamsResponse> {
-        self.describe_streams(request.into_inner())
-            .await
-            .map(|data_streams| pb::ListDataStreamsResponse { data_streams })
-            .into_status()
+        self.describe_streams(request.into_inner()).await.into_status()
     }
 
     async fn delete_data_streams(

@@ -163,7 +163,10 @@ impl TemplateService for Indices {
     async fn list_templates(&self, request: Request<pb::ListTemplatesRequest>) -> Reply<pb::ListTemplatesResponse> {
         let request = request.into_inner();
         self.read(|snapshot| {
-            Ok(pb::ListTemplatesResponse { templates: for_kind!(request.kind(), list(snapshot, &request.names))? })
+            let found = for_kind!(request.kind(), list(snapshot, &request.names))?;
+            let (templates, next_page_token) =
+                sluicer_proto::page(found, request.page_size, &request.page_token, |template| template.name.clone());
+            Ok(pb::ListTemplatesResponse { templates, next_page_token })
         })
         .await
     }

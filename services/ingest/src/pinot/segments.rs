@@ -96,7 +96,7 @@ impl Pinot {
 
     /// Oldest first.
     pub(super) async fn segments(&self, index: &IndexRecord) -> Result<Vec<Segment>> {
-        let request = pb::ListLoadsRequest { index: index.name.clone() };
+        let request = pb::ListLoadsRequest { index: index.name.clone(), ..Default::default() };
         let mut loads =
             client!(self.0.node, LoadServiceClient).list_loads(request).await.map_err(from_status)?.into_inner().loads;
         loads.sort_by_key(|load| load.loaded_at_millis);
@@ -109,8 +109,11 @@ impl Pinot {
         loads.into_iter().map(segment).collect()
     }
 
-    pub(super) async fn describe_segments(&self, table: &str) -> Result<pb::ListSegmentsResponse> {
-        let opened = self.open(table, Privilege::Monitor).await?;
+    pub(super) async fn describe_segments(
+        &self,
+        request: &pb::ListSegmentsRequest,
+    ) -> Result<pb::ListSegmentsResponse> {
+        let opened = self.open(&request.table, Privilege::Monitor).await?;
         // Counted first, so that an upload which lands in between is not taken for appended rows.
         let all_rows = Rows::open(&self.0.node, &opened.index).await?.count()?;
         let describe = |Segment { load, name, .. }| pb::TableSegment {
@@ -122,7 +125,14 @@ impl Pinot {
         let rows = all_rows.saturating_sub(segments.iter().map(|segment| segment.rows).sum());
         segments.push(pb::TableSegment { name: appended_name(&opened), rows, created_millis: 0 });
         segments.retain(|segment| segment.rows > 0);
-        Ok(pb::ListSegmentsResponse { r#type: definitions::describe_type(opened.step.table()).into(), segments })
+        // The appended rows have no time, and come last.
+        let place = |segment: &pb::TableSegment| format!("{:020}{}", (segment.created_millis - 1) as u64, segment.name);
+        let (segments, next_page_token) = sluicer_proto::page(segments, request.page_size, &request.page_token, place);
+        Ok(pb::ListSegmentsResponse {
+            r#type: definitions::describe_type(opened.step.table()).into(),
+            segments,
+            next_page_token,
+        })
     }
 
     pub(super) async fn remove_segments(&self, request: pb::DeleteSegmentsRequest) -> Result<u64> {

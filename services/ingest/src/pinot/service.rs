@@ -60,7 +60,7 @@ impl TableService for Pinot {
     }
 
     async fn list_segments(&self, request: Request<pb::ListSegmentsRequest>) -> Reply<pb::ListSegmentsResponse> {
-        self.describe_segments(&request.get_ref().table).await.into_status()
+        self.describe_segments(request.get_ref()).await.into_status()
     }
 
     async fn delete_segments(&self, request: Request<pb::DeleteSegmentsRequest>) -> Reply<pb::DeleteSegmentsResponse> {

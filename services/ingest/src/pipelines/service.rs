@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
+use sluicer_catalog::ScriptRecord;
 use sluicer_document::{json, wildcard_match};
 use sluicer_error::{Error, Result};
 use sluicer_pipeline::{Counts, Pipeline};
 use sluicer_proto::ingest::v1::pipeline_service_server::PipelineService;
 use sluicer_proto::ingest::v1::{self as pb};
+use sluicer_proto::page;
 use sluicer_rpc::{IntoStatus, status};
 use tonic::{Request, Response, Status};
 
@@ -46,12 +48,15 @@ impl PipelineService for Pipelines {
     }
 
     async fn list_pipelines(&self, request: Request<pb::ListPipelinesRequest>) -> Reply<pb::ListPipelinesResponse> {
-        let (ids, snapshot) = (request.into_inner().ids, self.0.catalog.current().await.map_err(status)?);
-        let pipelines = snapshot.list::<PipelineRecord>().map_err(status)?.into_iter();
-        let pipelines = pipelines
-            .filter(|(id, _)| ids.is_empty() || ids.iter().any(|pattern| wildcard_match(pattern, id)))
+        let pb::ListPipelinesRequest { ids, page_size, page_token } = request.into_inner();
+        let snapshot = self.0.catalog.current().await.map_err(status)?;
+        let mut found = snapshot.list::<PipelineRecord>().map_err(status)?;
+        found.retain(|(id, _)| ids.is_empty() || ids.iter().any(|pattern| wildcard_match(pattern, id)));
+        let (found, next_page_token) = page(found, page_size, &page_token, |(id, _)| id.to_string());
+        let pipelines = found
+            .into_iter()
             .map(|(id, record)| pb::Pipeline { id: id.into(), definition: record.definition.to_string() });
-        Ok(Response::new(pb::ListPipelinesResponse { pipelines: pipelines.collect() }))
+        Ok(Response::new(pb::ListPipelinesResponse { pipelines: pipelines.collect(), next_page_token }))
     }
 
     async fn delete_pipeline(&self, request: Request<pb::DeletePipelineRequest>) -> Reply<pb::DeletePipelineResponse> {
@@ -114,6 +119,14 @@ impl PipelineService for Pipelines {
     async fn get_script(&self, request: Request<pb::GetScriptRequest>) -> Reply<pb::GetScriptResponse> {
         let snapshot = self.0.catalog.current().await.map_err(status)?;
         Ok(Response::new(pb::GetScriptResponse { source: stored_script(&snapshot, &request.into_inner().id) }))
+    }
+
+    async fn list_scripts(&self, request: Request<pb::ListScriptsRequest>) -> Reply<pb::ListScriptsResponse> {
+        let (request, snapshot) = (request.into_inner(), self.0.catalog.current().await.map_err(status)?);
+        let found = snapshot.list::<ScriptRecord>().map_err(status)?;
+        let (found, next_page_token) = page(found, request.page_size, &request.page_token, |(id, _)| id.to_string());
+        let scripts = found.into_iter().map(|(id, record)| pb::Script { id: id.into(), source: record.source.clone() });
+        Ok(Response::new(pb::ListScriptsResponse { scripts: scripts.collect(), next_page_token }))
     }
 
     async fn delete_script(&self, request: Request<pb::DeleteScriptRequest>) -> Reply<pb::DeleteScriptResponse> {

@@ -202,7 +202,7 @@ impl Appended {
         let mut writes = self.writes.into_iter().peekable();
         let left_out = || {
             let reason = "the first request with this id did not apply this operation; send it with a new id";
-            failed(&Error::new(Kind::Unavailable, "operation_left_out_exception", reason))
+            failed(&Error::new(Kind::Unavailable, sluicer_proto::OPERATION_LEFT_OUT, reason))
         };
         for (number, result) in memo.operations().zip(outcomes) {
             while let Some(write) = writes.next_if(|write| write.op < number) {

@@ -207,7 +207,7 @@ fn waves(batch: &Batch, load: &mut Load) -> Vec<Wave> {
 
 /// When the shards refuse all of it for its id, the fault is the request's and not its operations'.
 fn refuse_reused_id(response: BulkResponse) -> Result<BulkResponse> {
-    let mut errors = response.results.iter().map(|result| result.details.as_ref()?.error.as_ref());
+    let mut errors = response.results.iter().map(|result| result.error());
     let reused = errors.clone().flatten().find(|error| error.r#type == REQUEST_ID_REUSED);
     match reused {
         Some(error) if errors.all(|error| error.is_some()) => Err(error_from_proto(error.clone())),

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use sluicer_catalog::new_uuid;
 use sluicer_error::{Error, Kind, Result};
-use sluicer_proto::common::{self, v1::ErrorKind};
+use sluicer_proto::OPERATION_LEFT_OUT;
+use sluicer_proto::common::v1::ErrorKind;
 use sluicer_proto::ingest::v1::document_service_client::DocumentServiceClient;
 use sluicer_proto::ingest::v1::{BulkRequest, BulkResponse, Operation, OperationResult, Outcome};
 use sluicer_rpc::{Node, client, from_status};
@@ -13,9 +14,6 @@ use sluicer_rpc::{Node, client, from_status};
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 /// With the pause doubling, this is about a minute in all.
 const MAX_RETRIES: u32 = 10;
-
-/// What a retry answers for an operation that the first attempt could not apply, though it applied others.
-const LEFT_OUT: &str = "operation_left_out_exception";
 
 /// Writes each operation once, however many attempts that takes. `on_retry` is told of each retry.
 pub async fn write_batch(node: &Node, batch: BulkRequest, mut on_retry: impl FnMut()) -> Result<BulkResponse> {
@@ -45,9 +43,9 @@ fn still_to_write(operations: &[Operation], reply: &mut BulkResponse) -> Vec<usi
     let (mut written_later, mut places) = (HashSet::new(), Vec::new());
     for (at, (operation, result)) in operations.iter().zip(&mut reply.results).enumerate().rev() {
         let document = operation.id.as_ref().map(|id| (&operation.index, id));
-        match error_of(result) {
+        match result.error() {
             None => written_later.extend(document.filter(|_| result.outcome() != Outcome::Noop)),
-            Some(error) if error.r#type != LEFT_OUT => {}
+            Some(error) if error.r#type != OPERATION_LEFT_OUT => {}
             Some(_) if document.is_some_and(|document| written_later.contains(&document)) => {
                 (result.outcome, result.details) = (Outcome::Noop.into(), None);
             }
@@ -78,14 +76,14 @@ fn is_passing_trouble(outcome: &Result<BulkResponse, Error>) -> bool {
     match outcome {
         Err(error) => matches!(error.kind(), Kind::Overloaded | Kind::Unavailable),
         Ok(reply) => {
-            let mut errors = reply.results.iter().filter_map(error_of).filter(|error| error.r#type != LEFT_OUT);
+            let mut errors = reply
+                .results
+                .iter()
+                .filter_map(OperationResult::error)
+                .filter(|error| error.r#type != OPERATION_LEFT_OUT);
             reply.errors && errors.any(|error| matches!(error.kind(), ErrorKind::Overloaded | ErrorKind::Unavailable))
         }
     }
-}
-
-fn error_of(result: &OperationResult) -> Option<&common::v1::Error> {
-    result.details.as_ref()?.error.as_ref()
 }
 
 #[cfg(test)]
@@ -96,10 +94,17 @@ mod tests {
 
     #[test]
     fn a_left_out_operation_is_sent_again_unless_a_later_one_wrote_its_document() {
-        let case = [("a", LEFT_OUT), ("b", ""), ("b", LEFT_OUT), ("a", ""), ("c", LEFT_OUT), ("c", "mapper_exception")];
+        let case = [
+            ("a", OPERATION_LEFT_OUT),
+            ("b", ""),
+            ("b", OPERATION_LEFT_OUT),
+            ("a", ""),
+            ("c", OPERATION_LEFT_OUT),
+            ("c", "mapper_exception"),
+        ];
         let operations = case.map(|(id, _)| Operation { id: Some(id.into()), ..Operation::default() });
         let results = case.map(|(_, error_type)| {
-            let error = common::v1::Error { r#type: error_type.into(), ..Default::default() };
+            let error = sluicer_proto::common::v1::Error { r#type: error_type.into(), ..Default::default() };
             let details = OperationDetails { error: Some(error), ..OperationDetails::default() };
             let outcome = if error_type.is_empty() { Outcome::Created } else { Outcome::Failed };
             let details = (outcome == Outcome::Failed).then(|| details.into());

@@ -80,9 +80,8 @@ fn search_failure(status: tonic::Status) -> Error {
 
 /// A destination that cannot be created is one error, not one for each document.
 fn check_destination(reply: &BulkResponse) -> Result<()> {
-    let errors = reply.results.iter().map(|result| {
-        result.details.as_ref()?.error.as_ref().filter(|error| error.r#type == "index_not_found_exception")
-    });
+    let errors =
+        reply.results.iter().map(|result| result.error().filter(|error| error.r#type == "index_not_found_exception"));
     match errors.collect::<Option<Vec<_>>>().as_deref() {
         Some([first, ..]) => Err(error_from_proto((*first).clone())),
         _ => Ok(()),
@@ -187,7 +186,7 @@ impl Run {
     fn tally(&self, job: &mut Job, reply: &BulkResponse) {
         let progress = job.progress.get_or_insert_default();
         for result in &reply.results {
-            let error = result.details.as_ref().and_then(|details| details.error.as_ref());
+            let error = result.error();
             let is_conflict = error.is_some_and(|error| error.kind() == ErrorKind::Conflict);
             *match result.outcome() {
                 Outcome::Created => &mut progress.created,
@@ -218,7 +217,7 @@ impl Run {
             ..Operation::default()
         };
         let removed = self.send(succeeded.map(|(record, _)| delete(record)).collect(), true).await?;
-        let refusal = removed.results.into_iter().find_map(|result| result.details?.error);
+        let refusal = removed.results.iter().find_map(|result| result.error().cloned());
         refusal.map_or(Ok(()), |error| Err(error_from_proto(error)))
     }
 }

@@ -152,10 +152,8 @@ fn throttled(batches: impl Stream<Item = Vec<Operation>>, rate: Option<f64>) -> 
 async fn store(worker: Worker, batch: BulkRequest, version: i64) -> Result<u64> {
     let index = batch.index.clone();
     let (reply, mut stored, mut outdated) = (send(&worker, batch).await?, 0, Vec::new());
-    for (result, error) in
-        reply.results.iter().map(|result| (result, result.details.as_ref().and_then(|details| details.error.clone())))
-    {
-        let error = error.map(error_from_proto);
+    for result in &reply.results {
+        let error = result.error().cloned().map(error_from_proto);
         if let Some(error) = &error {
             if !concerns_one_document(error) {
                 return Err(error.clone());
@@ -214,7 +212,7 @@ pub async fn delete_matching(worker: &Worker, index: &str, query: Value) -> Resu
     while let Some(message) = messages.try_next().await? {
         let operations = message.documents.into_iter().map(delete).collect();
         let reply = send(worker, BulkRequest { operations, ..BulkRequest::default() }).await?;
-        let mut errors = reply.results.into_iter().filter_map(|result| result.details?.error).map(error_from_proto);
+        let mut errors = reply.results.iter().filter_map(|result| result.error().cloned()).map(error_from_proto);
         errors.find(|error| error.kind() != Kind::Conflict).map_or(Ok(()), Err)?;
     }
     Ok(())

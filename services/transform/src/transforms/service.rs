@@ -84,12 +84,15 @@ impl Service {
         Ok(stats.into_inner().shards.iter().map(|shard| shard.cursor).sum::<u64>().saturating_sub(read))
     }
 
-    async fn list(&self, request: pb::ListTransformsRequest) -> Result<Vec<pb::Transform>> {
+    async fn list(&self, request: pb::ListTransformsRequest) -> Result<pb::ListTransformsResponse> {
         let (catalog, mut transforms) = (self.0.env.catalog.current().await?, Vec::new());
-        for record in select(&catalog, &request.ids, request.require_match)? {
+        let found = select(&catalog, &request.ids, request.require_match)?;
+        let (found, next_page_token) =
+            sluicer_proto::page(found, request.page_size, &request.page_token, |record| record.id.clone());
+        for record in found {
             transforms.push(self.describe(&catalog, &record, request.basic).await?);
         }
-        Ok(transforms)
+        Ok(pb::ListTransformsResponse { transforms, next_page_token })
     }
 
     async fn preview(&self, request: pb::PreviewTransformRequest) -> Result<pb::PreviewTransformResponse> {
@@ -124,7 +127,7 @@ impl TransformService for Service {
     }
 
     async fn list_transforms(&self, request: Request<pb::ListTransformsRequest>) -> Answer<pb::ListTransformsResponse> {
-        self.list(request.into_inner()).await.map(|transforms| pb::ListTransformsResponse { transforms }).into_status()
+        self.list(request.into_inner()).await.into_status()
     }
 
     async fn preview_transform(

@@ -123,7 +123,8 @@ async fn list(node: State<Node>) -> Reply {
 
 async fn page(node: State<Node>, params: Params) -> Reply {
     let name = params.require("name", "a table's name")?;
-    let segments = call!(node, TableServiceClient.list_segments(ListSegmentsRequest { table: name.into() }));
+    let segments =
+        call!(node, TableServiceClient.list_segments(ListSegmentsRequest { table: name.into(), ..Default::default() }));
     let (mut tables, segments) = tokio::try_join!(find(&node, name), segments)?;
     let (table, segments) = (tables.pop().unwrap_or_default(), segments.segments);
     let columns = html! {

@@ -25,7 +25,7 @@ pub fn add(router: &mut Router) {
 }
 
 async fn list(call: &Call, include_stats: bool) -> Result<Vec<pb::DataStream>> {
-    let request = pb::ListDataStreamsRequest { names: call.list("name"), include_stats };
+    let request = pb::ListDataStreamsRequest { names: call.list("name"), include_stats, ..Default::default() };
     Ok(service(call).list_data_streams(request).await.map_err(from_status)?.into_inner().data_streams)
 }
 

@@ -6,8 +6,11 @@ use std::sync::Arc;
 use futures::future::try_join_all;
 use sluicer_catalog::{IndexRecord, Privilege, new_uuid, now_millis};
 use sluicer_error::{Error, Result};
-use sluicer_proto::ingest::v1::{DeleteLoadsRequest, DeleteLoadsResponse, ListLoadsResponse, NamedLoad};
+use sluicer_proto::ingest::v1::{
+    DeleteLoadsRequest, DeleteLoadsResponse, ListLoadsRequest, ListLoadsResponse, NamedLoad,
+};
 use sluicer_proto::internal::shard::v1::{ListSetsRequest, RowSet};
+use sluicer_proto::page;
 use sluicer_rpc::{CallContext, from_status};
 
 use super::request::target_of;
@@ -16,10 +19,12 @@ use super::staging::Staging;
 use crate::write::Writer;
 use crate::write::target::{Targets, shard_id};
 
-pub async fn list(writer: &Writer, index: &str) -> Result<ListLoadsResponse> {
+pub async fn list(writer: &Writer, request: &ListLoadsRequest) -> Result<ListLoadsResponse> {
     let (snapshot, principal) = (writer.catalog.current().await?, CallContext::current().principal);
-    let target = Targets::new(snapshot, &writer.mappings, &principal, Privilege::Read).get(index)?;
-    Ok(ListLoadsResponse { loads: loads_of(writer, &target.index).await?.into_values().collect() })
+    let target = Targets::new(snapshot, &writer.mappings, &principal, Privilege::Read).get(&request.index)?;
+    let loads = loads_of(writer, &target.index).await?.into_values().collect();
+    let (loads, next_page_token) = page(loads, request.page_size, &request.page_token, |load| load.name.clone());
+    Ok(ListLoadsResponse { loads, next_page_token })
 }
 
 async fn loads_of(writer: &Writer, index: &IndexRecord) -> Result<BTreeMap<String, NamedLoad>> {

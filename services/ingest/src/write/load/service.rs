@@ -90,7 +90,7 @@ impl LoadService for Loader {
     }
 
     async fn list_loads(&self, request: Request<pb::ListLoadsRequest>) -> Reply<pb::ListLoadsResponse> {
-        named::list(&self.writer, &request.get_ref().index).await.into_status()
+        named::list(&self.writer, request.get_ref()).await.into_status()
     }
 
     async fn delete_loads(&self, request: Request<pb::DeleteLoadsRequest>) -> Reply<pb::DeleteLoadsResponse> {

@@ -117,7 +117,7 @@ impl Updates<'_> {
                 (Some(Some(last)), None) if result.primary_term > 0 => (result.version, result.seq_no) = *last,
                 _ => {}
             }
-            match result.details.as_ref().and_then(|details| details.error.clone()) {
+            match result.error().cloned() {
                 Some(error) => results.reject(op, error_from_proto(error)),
                 None => results.conclude(op, &self.load.index.name, result),
             }

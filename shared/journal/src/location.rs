@@ -15,6 +15,8 @@ use sluicer_error::{Error, Result};
 
 use crate::store::store_error;
 
+const SECRET_KEY_FILE: &str = "AWS_SECRET_ACCESS_KEY_FILE";
+
 /// Short, since every caller has a retry of its own or a client that waits.
 const RETRIES: RetryConfig = RetryConfig {
     backoff: BackoffConfig { init_backoff: Duration::from_millis(50), max_backoff: Duration::from_secs(1), base: 2.0 },
@@ -61,6 +63,11 @@ pub fn open_objects(url: &str) -> Result<(Arc<dyn ObjectStore>, Option<PathBuf>)
         }
         Location::S3 { bucket, prefix } => {
             let mut builder = AmazonS3Builder::from_env().with_bucket_name(bucket).with_retry(RETRIES);
+            if let Some(file) = std::env::var_os(SECRET_KEY_FILE).filter(|file| !file.is_empty()) {
+                let key = std::fs::read_to_string(file)
+                    .map_err(|cause| cannot_open(url, format_args!("cannot read {SECRET_KEY_FILE}: {cause}")))?;
+                builder = builder.with_secret_access_key(key.trim_start_matches('\u{feff}').trim());
+            }
             // AWS's own tools take the scheme of the endpoint at its word.
             let endpoints = [AmazonS3ConfigKey::Endpoint, AmazonS3ConfigKey::S3Endpoint];
             if endpoints.iter().filter_map(|key| builder.get_config_value(key)).any(|url| url.starts_with("http://")) {

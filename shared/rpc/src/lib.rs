@@ -19,8 +19,8 @@ mod status;
 
 pub use call::{Attempt, Patience};
 pub use context::{CallContext, Principal};
-pub use link::{is_node_lost, node_lost};
-pub use methods::names_point_in_time;
+pub use link::{STREAM_WINDOW, is_node_lost, node_lost};
+pub use methods::{names_point_in_time, takes_one_message};
 pub use node::{Node, NodeConfig};
 pub use peers::Peers;
 pub use role::Role;

@@ -11,13 +11,14 @@ use http_body::Frame;
 use sluicer_error::{Error, Kind, Result};
 use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 use tonic::body::Body;
-use tonic::transport::{Channel, Endpoint};
+use tonic::transport::{Channel, ClientTlsConfig, Endpoint};
 use tonic::{ConnectError, Status};
 use tower::ServiceExt;
 
 use crate::status;
 
-pub(crate) const STREAM_WINDOW: u32 = 4 << 20;
+/// How much of one call may be on its way, on every gRPC connection.
+pub const STREAM_WINDOW: u32 = 4 << 20;
 
 /// Names the node that a request is meant for, since addresses are used again. On a reply, it is another's refusal.
 pub(crate) const ADDRESSEE: HeaderName = HeaderName::from_static("sluicer-addressee");
@@ -49,9 +50,13 @@ pub(crate) struct Link {
 }
 
 impl Link {
-    pub fn new(address: &str, id: Option<&str>) -> Result<Self> {
-        let endpoint = Endpoint::from_shared(format!("http://{address}"))
+    pub fn new(address: &str, id: Option<&str>, tls: Option<&ClientTlsConfig>) -> Result<Self> {
+        let scheme = if tls.is_some() { "https" } else { "http" };
+        let mut endpoint = Endpoint::from_shared(format!("{scheme}://{address}"))
             .map_err(|_| Error::illegal_argument(format!("[{address}] is not a host and port")))?;
+        if let Some(tls) = tls {
+            endpoint = endpoint.tls_config(tls.clone().timeout(Duration::from_secs(5))).map_err(Error::internal)?;
+        }
         let channel = endpoint
             .connect_timeout(Duration::from_secs(2))
             .http2_keep_alive_interval(Duration::from_secs(10))

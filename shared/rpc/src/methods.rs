@@ -162,6 +162,11 @@ fn read<M: Message + Default>(bytes: &[u8]) -> M {
     M::decode(bytes).unwrap_or_default()
 }
 
+/// Whether the RPC at `path` is one of Sluicer's own that takes a single message.
+pub fn takes_one_message(path: &str) -> bool {
+    Method::at(path).is_some_and(|method| !method.streams_requests)
+}
+
 pub fn names_point_in_time(search: &query::SearchRequest) -> bool {
     let members = || serde_json::from_str::<HashMap<String, IgnoredAny>>(&search.body);
     search.body.contains("\"pit\"") && members().is_ok_and(|members| members.contains_key("pit"))

@@ -12,6 +12,7 @@ use http::{HeaderMap, HeaderName, Request, Response};
 use sluicer_error::{Error, Result};
 use tokio::sync::watch;
 use tonic::body::Body;
+use tonic::transport::ClientTlsConfig;
 use tower::util::BoxCloneSyncService;
 use tower::{Service, service_fn};
 
@@ -73,6 +74,8 @@ pub struct Peers {
     catalog_version: CatalogVersion,
     /// Sends every call this way, and only once.
     pinned: Option<Arc<Route>>,
+    /// How this node and the ones that it calls prove that they belong to the cluster.
+    tls: Option<Arc<ClientTlsConfig>>,
 }
 
 impl Peers {
@@ -84,8 +87,12 @@ impl Peers {
     }
 
     pub fn in_cluster(own: Member, controllers: Vec<String>) -> Self {
-        let (routes, catalog_version) = Default::default();
-        Self { routes, own: Arc::new(own), controllers: Some(controllers.into()), catalog_version, pinned: None }
+        let (routes, catalog_version, pinned, tls) = Default::default();
+        Self { routes, own: Arc::new(own), controllers: Some(controllers.into()), catalog_version, pinned, tls }
+    }
+
+    pub fn with_tls(self, tls: Option<ClientTlsConfig>) -> Self {
+        Self { tls: tls.map(Arc::new), ..self }
     }
 
     pub fn is_alone(&self) -> bool {
@@ -134,11 +141,15 @@ impl Peers {
         for Member { id, address, .. } in roster.members().iter().filter(|member| !self.is_own(member)) {
             let is_known = old.get(id).is_some_and(|link| link.address == *address);
             let known = is_known.then(|| old.remove(id)).flatten();
-            links.insert(id.clone(), known.map_or_else(|| Link::new(address, Some(id)), Ok)?);
+            links.insert(id.clone(), known.map_or_else(|| self.link(address, Some(id)), Ok)?);
         }
         self.routes.send_modify(|routes| (routes.roster, routes.links) = (Arc::new(roster), links));
         old.values().for_each(|link| link.severed.cancel());
         Ok(())
+    }
+
+    fn link(&self, address: &str, id: Option<&str>) -> Result<Link> {
+        Link::new(address, id, self.tls.as_deref())
     }
 
     /// A way to each process that may be the active controller. A name stands for all of its addresses.
@@ -146,11 +157,11 @@ impl Peers {
         let mut routes = Vec::from_iter(self.hosts(Role::Controller).then_some(Route::Local));
         for name in self.controllers.iter().flat_map(|names| names.iter()) {
             for address in tokio::net::lookup_host(name).await.into_iter().flatten() {
-                routes.push(Route::Remote(Link::new(&address.to_string(), None)?));
+                routes.push(Route::Remote(self.link(&address.to_string(), None)?));
             }
         }
         for member in self.roster().with_role(Role::Controller).filter(|member| !self.is_own(member)) {
-            routes.push(Route::Remote(Link::new(&member.address, Some(&member.id))?));
+            routes.push(Route::Remote(self.link(&member.address, Some(&member.id))?));
         }
         Ok(routes.into_iter().map(|route| self.pin(route)).collect())
     }

@@ -23,7 +23,7 @@ pub fn public_grpc(node: &Node) -> Result<GrpcService> {
     let (current, older) = (reflection().build_v1(), reflection().build_v1alpha());
     let own = Routes::new(current.map_err(Error::internal)?).add_service(older.map_err(Error::internal)?).prepare();
     let peers = node.peers().clone();
-    Ok(GrpcService::new(service_fn(move |mut request: Request<Body>| {
+    let service = GrpcService::new(service_fn(move |mut request: Request<Body>| {
         let (own, peers) = (own.clone(), peers.clone());
         async move {
             if !Role::is_public(sluicer_rpc::service_name(&request)) {
@@ -35,7 +35,8 @@ pub fn public_grpc(node: &Node) -> Result<GrpcService> {
             request.headers_mut().remove(http::header::HOST);
             context.scope(peers.oneshot(request)).instrument(span).await
         }
-    })))
+    }));
+    Ok(sluicer_rpc::observe_grpc(Role::Gateway, service))
 }
 
 const HEALTH: &str = tonic_health::pb::health_server::SERVICE_NAME;

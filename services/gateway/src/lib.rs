@@ -4,6 +4,7 @@
 //! The gateway keeps nothing and links no engine. A gRPC call is passed on as it is, and a REST route becomes one RPC.
 
 mod grpc;
+mod observe;
 mod pinot;
 mod rest;
 mod routes;
@@ -11,6 +12,7 @@ mod sql_text;
 mod web;
 
 pub use grpc::{public_grpc, with_health};
+pub use observe::metrics_routes;
 pub use rest::{rest_service, serve_rest};
 pub use sql_text::{SqlText, escape_controls};
 pub use web::serve_web;

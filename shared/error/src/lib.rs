@@ -186,6 +186,15 @@ impl Error {
         }
     }
 
+    fn is_about_the_system(&self) -> bool {
+        match self.kind() {
+            Kind::Overloaded | Kind::Unavailable | Kind::Timeout | Kind::Corrupt => true,
+            // Other types stand for a processor's or a script's failure.
+            Kind::Internal => self.error_type() == "exception",
+            _ => false,
+        }
+    }
+
     fn own_members(&self) -> Map<String, Value> {
         let mut object = Map::new();
         object.insert("type".into(), self.error_type().into());
@@ -195,8 +204,13 @@ impl Error {
     }
 }
 
+/// The log formats with the flag `-`, as in `{:-}`. That leaves out any reason that may quote a document or a request.
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if f.sign_minus() {
+            f.write_str(if self.is_about_the_system() { self.reason() } else { self.error_type() })?;
+            return self.cause().map_or(Ok(()), |cause| write!(f, ": {cause:-}"));
+        }
         f.write_str(self.reason())?;
         self.cause().map_or(Ok(()), |cause| write!(f, ": {cause}"))
     }
@@ -204,6 +218,9 @@ impl fmt::Display for Error {
 
 impl fmt::Debug for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if f.sign_minus() {
+            return fmt::Display::fmt(self, f);
+        }
         write!(f, "{:?} {}", self.kind(), self.to_json())
     }
 }
@@ -224,6 +241,14 @@ mod tests {
         expected["root_cause"] = json!([own]);
         expected["caused_by"] = json!({"type": "illegal_argument_exception", "reason": "not a number"});
         assert_eq!(error.to_json_with_root_cause(), expected);
+    }
+
+    #[test]
+    fn the_log_gets_only_the_reasons_that_cannot_quote_input() {
+        let error = Error::unavailable("no node").caused_by(Error::illegal_argument("[secret] is not a date"));
+        assert_eq!(format!("{error:-}"), "no node: illegal_argument_exception");
+        assert_eq!(format!("{error:-?}"), "no node: illegal_argument_exception");
+        assert_eq!(format!("{error}"), "no node: [secret] is not a date");
     }
 
     #[test]

@@ -10,23 +10,28 @@ mod context;
 mod link;
 mod local;
 mod methods;
+pub mod metrics;
 mod node;
+mod observe;
 mod peers;
 mod role;
 mod roster;
 mod server;
 mod status;
+mod trace;
 
 pub use call::{Attempt, Patience};
 pub use context::{CallContext, Principal};
 pub use link::{STREAM_WINDOW, is_node_lost, node_lost};
 pub use methods::{names_point_in_time, takes_one_message};
 pub use node::{Node, NodeConfig};
+pub use observe::{HttpRequest, observe_grpc};
 pub use peers::Peers;
 pub use role::Role;
 pub use roster::{Member, Roster};
 pub use server::{GrpcService, Services, listen, service_name};
 pub use status::{IntoStatus, error_from_proto, error_to_proto, from_status, status};
+pub use trace::{Trace, start_tracing};
 
 /// The largest request body that a client may send, after decompression.
 pub const MAX_BODY_BYTES: usize = 100 * 1024 * 1024;

@@ -42,9 +42,22 @@ const REPEATABLE: &[&str] = &[
     "Sync",
     "TakeTurn",
 ];
+const HELD_BACK_ROW_BYTES: usize = 1 << 20;
 const READING_VERBS: &[&str] = &[
     "BatchGet", "Check", "Count", "Fetch", "Find", "Get", "List", "Lookup", "Preview", "Resolve", "Scan", "Search",
     "Simulate", "Validate", "Wait", "Watch",
+];
+
+pub const FLIGHT_SERVICE: &str = "arrow.flight.protocol.FlightService";
+
+/// The standard services, which are not in our descriptors. Each has its unary methods, and those that take a stream.
+const STANDARD: [(&str, &str, &str); 2] = [
+    (
+        FLIGHT_SERVICE,
+        "ListFlights GetFlightInfo PollFlightInfo GetSchema DoGet DoAction ListActions",
+        "Handshake DoPut DoExchange",
+    ),
+    ("opentelemetry.proto.collector.logs.v1.LogsService", "Export", ""),
 ];
 
 pub struct Method {
@@ -83,7 +96,7 @@ static METHODS: LazyLock<HashMap<String, Method>> = LazyLock::new(|| {
                 name: name.into(),
                 streams_requests: rpc.client_streaming(),
                 held_back_bytes: match name {
-                    "ExecuteSql" => 1 << 20,
+                    "ExecuteSql" => HELD_BACK_ROW_BYTES,
                     _ if rpc.server_streaming() => 0,
                     _ => usize::MAX,
                 },
@@ -93,12 +106,32 @@ static METHODS: LazyLock<HashMap<String, Method>> = LazyLock::new(|| {
             methods.insert(format!("/{}.{}/{name}", file.package(), service.name()), method);
         }
     }
+    for (service, unary, streaming) in STANDARD {
+        for name in unary.split_whitespace().chain(streaming.split_whitespace()) {
+            let streams_requests = streaming.contains(name);
+            let method = Method {
+                service: service.into(),
+                name: name.into(),
+                streams_requests,
+                held_back_bytes: if streams_requests { 0 } else { HELD_BACK_ROW_BYTES },
+                // Flight only reads, and its tickets suit any node.
+                is_repeatable: service == FLIGHT_SERVICE,
+                turn: AtomicUsize::new(0),
+            };
+            methods.insert(format!("/{service}/{name}"), method);
+        }
+    }
     methods
 });
 
 impl Method {
     pub fn at(path: &str) -> Option<&'static Self> {
         METHODS.get(path)
+    }
+
+    /// Such as `sluicer.query.v1.SqlService/ExecuteSql`.
+    pub fn full_name(path: &str) -> Option<&'static str> {
+        METHODS.get_key_value(path).map(|(path, _)| &path[1..])
     }
 
     pub fn aim(&self, message: impl Fn() -> Bytes) -> Aim {

@@ -131,7 +131,9 @@ impl Node {
     /// the future is dropped before the work starts, the work is skipped.
     pub async fn cpu<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
         let (sender, receiver) = tokio::sync::oneshot::channel();
+        let queued = crate::metrics::CPU_QUEUE.raise(None);
         rayon::spawn_fifo(move || {
+            drop(queued);
             if !sender.is_closed() {
                 drop(sender.send(catch_unwind(AssertUnwindSafe(work))));
             }

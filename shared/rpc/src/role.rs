@@ -5,6 +5,8 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+use crate::methods::FLIGHT_SERVICE;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Role {
@@ -34,6 +36,9 @@ impl Role {
 
     /// The role that answers a service such as `sluicer.query.v1.QueryService`.
     pub fn serving(service: &str) -> Option<Self> {
+        if service == FLIGHT_SERVICE {
+            return Some(Self::Query);
+        }
         let package = service.strip_prefix("sluicer.")?;
         match package.strip_prefix("internal.").unwrap_or(package).split_once('.')?.0 {
             "shard" => Some(Self::Ingest),

@@ -69,7 +69,8 @@ impl Services {
             };
             context.scope(call).instrument(span)
         });
-        self.by_name.insert(name, BoxCloneSyncService::new(stack));
+        let role = Role::serving(name).unwrap_or(Role::Gateway);
+        self.by_name.insert(name, crate::observe_grpc(role, BoxCloneSyncService::new(stack)));
     }
 
     pub(crate) fn into_map(self) -> HashMap<&'static str, GrpcService> {

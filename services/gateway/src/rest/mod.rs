@@ -26,6 +26,7 @@ use tracing::Instrument;
 
 use self::call::Params;
 use self::reply::Presentation;
+use crate::observe::{Route, observe};
 
 struct Rest {
     node: Node,
@@ -51,6 +52,7 @@ fn routes(node: Node, is_loopback: bool) -> axum::Router {
 
 pub async fn serve_http(node: &Node, listener: TcpListener, routes: axum::Router) -> Result<()> {
     let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
+    let routes = routes.layer(axum::middleware::from_fn(observe));
     let server = axum::serve(listener, routes.into_make_service());
     server.with_graceful_shutdown(node.shutdown().clone().cancelled_owned()).await.map_err(Error::internal)
 }
@@ -59,11 +61,14 @@ impl Rest {
     async fn respond(&self, request: Request<Body>) -> Response<Body> {
         let params = Params::parse(request.uri().query());
         let presentation = Presentation::new(&params, request.headers());
-        let reply = self.handle(request, params).await.unwrap_or_else(|error| Reply::error(&error));
-        presentation.render(reply)
+        let mut route = Route("");
+        let reply = self.handle(request, params, &mut route).await.unwrap_or_else(|error| Reply::error(&error));
+        let mut response = presentation.render(reply);
+        response.extensions_mut().insert(route);
+        response
     }
 
-    async fn handle(&self, request: Request<Body>, mut params: Params) -> Result<Reply> {
+    async fn handle(&self, request: Request<Body>, mut params: Params, route: &mut Route) -> Result<Reply> {
         let (head, body) = request.into_parts();
         refuse_other_sites(&head.headers, self.is_loopback)?;
         // Even for a request that will be refused: a client that is still sending would not see the answer.
@@ -73,6 +78,7 @@ impl Rest {
             Ok(found) => found,
             Err(refusal) => return Ok(refusal),
         };
+        *route = Route(found.pattern);
         params.check(head.uri.path(), found.params)?;
         let context = CallContext::from_client(&head.headers);
         let span = context.span(found.pattern, &head.headers);

@@ -34,6 +34,10 @@ impl Reply {
         Self { is_json: false, ..Self::raw_json(body) }
     }
 
+    pub fn bytes(body: Vec<u8>, content_type: &str) -> Self {
+        Self { is_json: false, ..Self::raw_json(body) }.header("content-type", content_type)
+    }
+
     pub fn acknowledged() -> Self {
         Self::json(&json!({"acknowledged": true}))
     }

@@ -6,6 +6,7 @@ SLUICER names the binary and SLUICER_SHARED the reference folder. `.ci/run` sets
 import http.client
 import json
 import os
+import socket
 import subprocess
 import time
 from pathlib import Path
@@ -100,3 +101,40 @@ def cluster(request, tmp_path):
 @pytest.fixture
 def server(tmp_path):
     yield from running(tmp_path, apart=False)
+
+
+class Peer(Cluster):
+    def __init__(self, url):
+        self.url = url
+
+
+def free_port():
+    """The peer also listens 10,000 above its port."""
+    for port in range(9400, 9500):
+        with socket.socket() as http, socket.socket() as transport:
+            try:
+                http.bind(("127.0.0.1", port))
+                transport.bind(("127.0.0.1", port + 10000))
+            except OSError:
+                continue
+            return str(port)
+    raise RuntimeError("no port is free")
+
+
+@pytest.fixture(scope="session")
+def peer():
+    """One OpenSearch for all the tests. SLUICER_PEER names a running one, which spares starting it."""
+    if url := os.environ.get("SLUICER_PEER"):
+        yield Peer(url)
+        return
+    script, port = SHARED / "bin/opensearch", free_port()
+    try:
+        subprocess.run([script, "start", port], env=os.environ | {"OPENSEARCH_HEAP": "1g"}, check=True)
+        yield Peer(f"http://127.0.0.1:{port}")
+    finally:
+        subprocess.run([script, "stop", port], check=True)
+
+
+def pytest_collection_modifyitems(items):
+    """OpenSearch is heavy, so the tests that need it run together, at the end."""
+    items.sort(key=lambda item: "peer" in item.fixturenames)

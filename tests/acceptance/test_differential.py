@@ -1,20 +1,16 @@
 """Random requests get the same replies from Sluicer and OpenSearch, through updates, deletions and sealing.
 
-SLUICER_SEED chooses the requests, and SLUICER_SEARCHES how many each stage makes. SLUICER_PEER names a running
-OpenSearch, which spares starting one.
+SLUICER_SEED chooses the requests, and SLUICER_SEARCHES how many each stage makes.
 """
 
 import json
 import math
 import os
 import random
-import socket
-import subprocess
 import uuid
 from collections import Counter
 
 import pytest
-from conftest import SHARED, Cluster
 from random_requests import Requests, rounded
 from reference import expected, lines
 
@@ -25,37 +21,6 @@ DATA_SETS = {"ecommerce": "orders", "flights": "flights", "web-logs": "web-logs"
 NOT_COMPARED = {"took", "_shards", "_score", "max_score", "doc_count_error_upper_bound", "meta", "terminated_early"}
 # Elasticsearch lists a value that is longer than `ignore_above` here, and the peer does not.
 NOT_COMPARED.add("_ignored")
-
-
-class Peer(Cluster):
-    def __init__(self, url):
-        self.url = url
-
-
-def free_port():
-    """The peer also listens 10,000 above its port."""
-    for port in range(9400, 9500):
-        with socket.socket() as http, socket.socket() as transport:
-            try:
-                http.bind(("127.0.0.1", port))
-                transport.bind(("127.0.0.1", port + 10000))
-            except OSError:
-                continue
-            return str(port)
-    raise RuntimeError("no port is free")
-
-
-@pytest.fixture(scope="module")
-def peer():
-    if url := os.environ.get("SLUICER_PEER"):
-        yield Peer(url)
-        return
-    script, port = SHARED / "bin/opensearch", free_port()
-    try:
-        subprocess.run([script, "start", port], env=os.environ | {"OPENSEARCH_HEAP": "1g"}, check=True)
-        yield Peer(f"http://127.0.0.1:{port}")
-    finally:
-        subprocess.run([script, "stop", port], check=True)
 
 
 def same_number(ours, theirs, path):

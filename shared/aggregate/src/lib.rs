@@ -44,5 +44,5 @@ pub use regexp::translate_regexp;
 pub use reply::{HitRef, Reply};
 pub use source::doc_value;
 pub use state::State;
-pub use store::Retraction;
+pub use store::{Retraction, two_sum};
 pub use transform::{Bindings, GroupId, Grouping, Groups, PageWriter, read_page};

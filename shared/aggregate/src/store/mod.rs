@@ -19,6 +19,7 @@ pub(crate) use samples::Samples;
 pub(crate) use sets::Sets;
 use sluicer_error::Result;
 pub(crate) use sum::Sums;
+pub use sum::two_sum;
 pub(crate) use tables::Tables;
 pub(crate) use top::Tops;
 

@@ -18,7 +18,7 @@ pub(crate) struct Sums {
 
 /// Knuth's two-sum: the rounded sum, and exactly what the rounding lost.
 #[inline]
-fn two_sum(a: f64, b: f64) -> (f64, f64) {
+pub fn two_sum(a: f64, b: f64) -> (f64, f64) {
     let sum = a + b;
     let b_share = sum - a;
     (sum, (a - (sum - b_share)) + (b - b_share))

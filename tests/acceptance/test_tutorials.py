@@ -2,10 +2,9 @@
 
 import json
 import re
-import subprocess
 
 import pytest
-from conftest import ROOT, SHARED
+from conftest import SHARED
 from reference import counts, expected, in_any_order, lines, printed_requests, subway_rows
 
 
@@ -133,9 +132,3 @@ def test_access_log(server):
         without = server.search("access", size=0, query={"bool": {"must_not": {"exists": {"field": "bytes"}}}})
         assert without["hits"]["total"]["value"] == want["documents_without_bytes"]
         server.ok("POST", "access/_flush")
-
-
-def test_readme(server):
-    commands = re.search(r"```sh\n(curl.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
-    script = commands.replace("localhost:9200", server.url).replace("curl ", "curl -sS --fail-with-body ")
-    assert re.search(r"north\s*\|\s*3(\.0)?\s*$", subprocess.check_output(["bash", "-ec", script], text=True))

@@ -5,16 +5,19 @@
 //! disconnected, and starts again from the whole catalog.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures::TryStreamExt;
 use prost::Message;
+use sluicer_catalog::{Dropped, key};
 use sluicer_error::{Error, Result};
-use sluicer_journal::{Claim, Journal, Store};
+use sluicer_journal::{Claim, Journal, Recovery, Store};
 use sluicer_proto::internal::controller::v1::{Changes, CommitRequest, CommitResponse};
-use sluicer_rpc::node_lost;
+use sluicer_rpc::{Member, Sled, node_lost};
 use tokio::sync::{mpsc, watch};
+use tokio::time::Instant;
 
 use crate::records::Records;
 
@@ -30,7 +33,11 @@ pub struct Watcher {
 }
 
 pub struct Keeper {
+    store: Store,
     journal: Journal,
+    /// It had no successor at this time.
+    owned_at: Instant,
+    sled: Sled,
     records: Records,
     version: u64,
     snapshot_version: u64,
@@ -41,21 +48,62 @@ pub struct Keeper {
 }
 
 impl Keeper {
-    pub async fn recover(store: &Store, records: Records) -> Result<Self> {
-        let (journal, mut recovery) = Journal::open(store, JOURNAL, Claim::Now).await?;
-        records.with(Records::clear).await?;
-        let snapshot = recovery.snapshot.map(decode).transpose()?;
-        let snapshot_version = snapshot.as_ref().map_or(0, |whole| whole.version);
-        let mut unapplied = Vec::from_iter(snapshot);
-        while let Some(entry) = recovery.entries.try_next().await? {
-            for record in entry.records {
-                unapplied.push(decode(record)?);
+    pub async fn recover(store: &Store, sled: Sled) -> Result<Self> {
+        let owned_at = Instant::now();
+        let (journal, recovery) = loop {
+            match Journal::open(store, JOURNAL, Claim::Now).await {
+                Ok(opened) => break opened,
+                Err(error) => store.make_room(error).await?,
             }
-        }
-        let (watchers, commit_ids) = Default::default();
-        let mut keeper = Self { journal, records, version: 0, snapshot_version, unapplied, watchers, commit_ids };
+        };
+        let (has_snapshot, unapplied) = (recovery.snapshot.is_some(), replay(recovery).await?);
+        let mut keeper = Self {
+            store: store.clone(),
+            journal,
+            owned_at,
+            records: Records::empty(sled.clone()).await?,
+            sled,
+            version: 0,
+            snapshot_version: if has_snapshot { unapplied[0].version } else { 0 },
+            unapplied,
+            watchers: Vec::new(),
+            commit_ids: VecDeque::new(),
+        };
         keeper.catch_up().await?;
         Ok(keeper)
+    }
+
+    /// If sled fails, this fills another store from the journal, and runs `work` on that.
+    async fn with_records<T: Send + 'static>(
+        &mut self,
+        work: impl Fn(&Records) -> Result<T> + Send + Sync + 'static,
+    ) -> Result<T> {
+        let work = Arc::new(work);
+        let first = work.clone();
+        let outcome = self.records.with(move |records| first(records)).await;
+        if outcome.is_ok() || !self.records.have_failed() {
+            return outcome;
+        }
+        let mut history = replay(Journal::open(&self.store, JOURNAL, Claim::OnFirstAppend).await?.1).await?;
+        history.retain(|changes| changes.version <= self.version);
+        if history.is_empty() && self.version > 0 {
+            return Err(node_lost("another controller has taken over"));
+        }
+        let records = Records::empty(self.sled.clone()).await?;
+        records.with(move |records| history.iter().try_for_each(|changes| records.apply(changes))).await?;
+        self.records = records;
+        self.records.with(move |records| work(records)).await
+    }
+
+    /// Fails if a successor came before `asked`. The callers that wait for the keeper share one probe.
+    pub async fn check_owner(&mut self, asked: Instant) -> Result<()> {
+        if self.owned_at <= asked {
+            let started = Instant::now();
+            self.catch_up().await?;
+            self.journal.check_owner().await?;
+            self.owned_at = started;
+        }
+        Ok(())
     }
 
     /// A store that fails to say counts as no.
@@ -92,8 +140,14 @@ impl Keeper {
             return Ok(CommitResponse { committed, version: self.version });
         }
         changes.puts.iter_mut().for_each(|record| record.version = changes.version);
-        let changes = self.records.with(move |records| records.check_references(&changes).map(|()| changes)).await?;
-        self.journal.append(vec![changes.encode_to_vec().into()]).await?;
+        let checked = changes.clone();
+        self.with_records(move |records| records.check_references(&checked)).await?;
+        while let Err(error) = self.journal.append(vec![changes.encode_to_vec().into()]).await {
+            if !may_use_reserve(&changes) {
+                return Err(error);
+            }
+            self.store.make_room(error).await?;
+        }
         self.unapplied.push(changes);
         self.catch_up().await?;
         if let Err(error) = self.snapshot_if_due().await {
@@ -111,7 +165,7 @@ impl Keeper {
             return Ok(());
         }
         let pending = self.unapplied.clone();
-        self.records.with(move |records| pending.iter().try_for_each(|changes| records.apply(changes))).await?;
+        self.with_records(move |records| pending.iter().try_for_each(|changes| records.apply(changes))).await?;
         for changes in self.unapplied.drain(..) {
             self.version = changes.version;
             self.commit_ids.extend(&changes.commit_ids);
@@ -123,7 +177,7 @@ impl Keeper {
     }
 
     async fn wait_for_watchers(&mut self) {
-        let (version, deadline) = (self.version, tokio::time::Instant::now() + WATCHER_WAIT);
+        let (version, deadline) = (self.version, Instant::now() + WATCHER_WAIT);
         for watcher in &mut self.watchers {
             let applied = watcher.applied.wait_for(|applied| *applied >= version);
             drop(tokio::time::timeout_at(deadline, applied).await);
@@ -131,8 +185,8 @@ impl Keeper {
         self.watchers.retain(|watcher| *watcher.applied.borrow() >= version);
     }
 
-    async fn whole(&self) -> Result<Changes> {
-        Ok(Changes { version: self.version, puts: self.records.with(Records::all).await?, ..Changes::default() })
+    async fn whole(&mut self) -> Result<Changes> {
+        Ok(Changes { version: self.version, puts: self.with_records(Records::all).await?, ..Changes::default() })
     }
 
     async fn snapshot_if_due(&mut self) -> Result<()> {
@@ -144,6 +198,21 @@ impl Keeper {
         }
         Ok(())
     }
+}
+
+/// A full disk must keep nobody from deleting, and no node from joining.
+fn may_use_reserve(changes: &Changes) -> bool {
+    let keys = || changes.puts.iter().map(|record| &record.key);
+    keys().any(|put| put.starts_with(&key::<Dropped>(""))) || keys().all(|put| put.starts_with(&key::<Member>("")))
+}
+
+/// The snapshot, if there is one, and then each commit.
+async fn replay(mut recovery: Recovery) -> Result<Vec<Changes>> {
+    let mut records = Vec::from_iter(recovery.snapshot);
+    while let Some(entry) = recovery.entries.try_next().await? {
+        records.extend(entry.records);
+    }
+    records.into_iter().map(decode).collect()
 }
 
 fn decode(record: Bytes) -> Result<Changes> {

@@ -11,13 +11,12 @@ use std::time::Duration;
 use sluicer_catalog::{Catalog, HEARTBEAT};
 use sluicer_error::Result;
 use sluicer_journal::Store;
-use sluicer_rpc::{Member, Node, node_lost};
+use sluicer_rpc::{Member, Node, Sled, node_lost};
 use tokio::sync::{Mutex, watch};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::keeper::Keeper;
-use crate::records::Records;
 
 /// A lease is counted in the controller's own heartbeats, so a controller that was paused gives nobody up for it.
 const LEASE_BEATS: u32 = 8;
@@ -47,13 +46,13 @@ pub struct Term {
 pub struct Office {
     pub node: Node,
     store: Store,
-    records: Records,
+    sled: Sled,
     term: watch::Sender<Option<Arc<Term>>>,
 }
 
 impl Office {
-    pub fn new(node: Node, store: Store, records: Records) -> Self {
-        Self { node, store, records, term: watch::Sender::default() }
+    pub fn new(node: Node, store: Store, sled: Sled) -> Self {
+        Self { node, store, sled, term: watch::Sender::default() }
     }
 
     pub fn term(&self) -> Result<Arc<Term>> {
@@ -61,7 +60,7 @@ impl Office {
     }
 
     pub async fn take(&self, gathering: Duration) -> Result<()> {
-        let keeper = Arc::new(Mutex::new(Keeper::recover(&self.store, self.records.clone()).await?));
+        let keeper = Arc::new(Mutex::new(Keeper::recover(&self.store, self.sled.clone()).await?));
         let (commits_from, ended) = (Instant::now() + gathering, self.node.shutdown().child_token());
         self.term.send_replace(Some(Arc::new(Term { keeper, leases: Default::default(), commits_from, ended })));
         Ok(())

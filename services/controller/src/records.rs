@@ -1,17 +1,26 @@
-//! The catalog's records in sled. The journal is the truth, and this copy is rebuilt from it at each start.
+//! The catalog's records in sled. The journal is the truth, and this copy is rebuilt from it at each start, and
+//! whenever sled fails.
 
 use std::collections::HashSet;
 
 use prost::Message;
 use sluicer_error::{Error, Kind, Result};
 use sluicer_proto::internal::controller::v1::{Changes, Record};
+use sluicer_rpc::{Sled, Tree};
+
+const TREE: &str = "records";
 
 #[derive(Clone)]
-pub struct Records(sled::Db);
+pub struct Records(Tree);
 
 impl Records {
-    pub fn new(db: sled::Db) -> Self {
-        Self(db)
+    pub async fn empty(sled: Sled) -> Result<Self> {
+        let open = move || sled.with(TREE, sled::Tree::clear).and_then(|()| sled.tree(TREE)).map(Self);
+        tokio::task::spawn_blocking(open).await.map_err(Error::internal)?
+    }
+
+    pub fn have_failed(&self) -> bool {
+        self.0.has_failed()
     }
 
     /// Runs `work` off the async threads, since sled may block.
@@ -20,22 +29,16 @@ impl Records {
         tokio::task::spawn_blocking(move || work(&records)).await.map_err(Error::internal)?
     }
 
-    pub fn clear(&self) -> Result<()> {
-        self.0.clear().map_err(Error::internal)
-    }
-
     pub fn apply(&self, changes: &Changes) -> Result<()> {
         let mut batch = sled::Batch::default();
         changes.deletes.iter().for_each(|key| batch.remove(key.as_str()));
         changes.puts.iter().for_each(|record| batch.insert(record.key.as_str(), record.encode_to_vec()));
-        self.0.apply_batch(batch).map_err(Error::internal)
+        self.0.with(|tree| tree.apply_batch(batch))
     }
 
     pub fn all(&self) -> Result<Vec<Record>> {
-        let decode = |value: sled::Result<sled::IVec>| {
-            Record::decode(&*value.map_err(Error::internal)?).map_err(Error::internal)
-        };
-        self.0.iter().values().map(decode).collect()
+        let values: Vec<_> = self.0.with(|tree| tree.iter().values().collect())?;
+        values.iter().map(|value| Record::decode(&**value).map_err(Error::internal)).collect()
     }
 
     /// Fails if a record would be left referring to one that does not exist.
@@ -44,7 +47,7 @@ impl Records {
         let deleted: HashSet<&str> = changes.deletes.iter().map(String::as_str).collect();
         for record in &changes.puts {
             for target in record.references.iter().filter(|target| !written.contains(target.as_str())) {
-                if deleted.contains(target.as_str()) || !self.0.contains_key(target).map_err(Error::internal)? {
+                if deleted.contains(target.as_str()) || !self.0.with(|tree| tree.contains_key(target))? {
                     return Err(Error::not_found(format!("[{}] needs [{target}], which does not exist", record.key)));
                 }
             }

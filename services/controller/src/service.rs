@@ -8,8 +8,8 @@ use futures::stream::BoxStream;
 use sluicer_error::Error;
 use sluicer_proto::internal::controller::v1::catalog_service_server::CatalogService;
 use sluicer_proto::internal::controller::v1::{
-    CommitRequest, CommitResponse, RenewLeaseRequest, RenewLeaseResponse, TakeTurnRequest, TakeTurnResponse,
-    WatchRequest, WatchResponse,
+    CheckTermRequest, CheckTermResponse, CommitRequest, CommitResponse, RenewLeaseRequest, RenewLeaseResponse,
+    TakeTurnRequest, TakeTurnResponse, WatchRequest, WatchResponse,
 };
 use sluicer_rpc::{IntoStatus, status};
 use tokio::sync::{Mutex, mpsc, watch};
@@ -73,6 +73,12 @@ impl CatalogService for Service {
         let added = term.keeper.lock().await.add_watcher(Watcher { commits, applied }).await;
         let stream = UnboundedReceiverStream::new(to_send).map(|changes| Ok(WatchResponse { changes: Some(changes) }));
         added.map(|()| stream.take_until(term.ended.clone().cancelled_owned()).boxed()).into_status()
+    }
+
+    async fn check_term(&self, _: Request<CheckTermRequest>) -> Result<Response<CheckTermResponse>, Status> {
+        let (asked, term) = (Instant::now(), self.office.term().map_err(status)?);
+        let check = tokio::spawn(async move { term.keeper.lock().await.check_owner(asked).await });
+        check.await.map_err(Error::internal).flatten().map(|()| CheckTermResponse {}).into_status()
     }
 
     async fn renew_lease(&self, request: Request<RenewLeaseRequest>) -> Result<Response<RenewLeaseResponse>, Status> {

@@ -8,10 +8,11 @@ use std::path::PathBuf;
 use futures::{Stream, TryStreamExt};
 use sluicer_error::{Error, Result};
 use sluicer_lookup::Layout;
+use sluicer_rpc::Tree;
 use tokio_util::sync::CancellationToken;
 
 use crate::rows::Rows;
-use crate::table::{State, block_key};
+use crate::table::{State, block_key, digest};
 use crate::{Enrich, blocking};
 
 const BUFFERED_BYTES: usize = 16 << 20;
@@ -29,7 +30,7 @@ struct Builder {
 
 impl Enrich {
     /// Fills the tree of a table. It counts as lost until the state that this returns is saved in it.
-    pub async fn build(&self, uuid: &str, rows: impl Stream<Item = Result<Rows>>) -> Result<(sled::Tree, State)> {
+    pub async fn build(&self, uuid: &str, rows: impl Stream<Item = Result<Rows>>) -> Result<(Tree, State)> {
         let builder = Builder {
             folder: self.node.folder(),
             state: State::default(),
@@ -42,7 +43,7 @@ impl Enrich {
         let (db, uuid, abandoned) = (self.db.clone(), uuid.to_owned(), CancellationToken::new());
         let _on_drop = abandoned.clone().drop_guard();
         blocking(move || {
-            let tree = db.open_tree(uuid).and_then(|tree| tree.clear().map(|()| tree)).map_err(Error::internal)?;
+            let tree = db.with(&uuid, sled::Tree::clear).and_then(|()| db.tree(&uuid))?;
             builder.finish(&tree, &abandoned).map(|state| (tree, state))
         })
         .await
@@ -88,7 +89,7 @@ impl Builder {
         Ok(partition)
     }
 
-    fn finish(mut self, tree: &sled::Tree, abandoned: &CancellationToken) -> Result<State> {
+    fn finish(mut self, tree: &Tree, abandoned: &CancellationToken) -> Result<State> {
         self.state.layout.size_for(self.entry_bytes);
         let layout = self.state.layout;
         for number in (0..Layout::PARTITIONS).take_while(|_| !abandoned.is_cancelled()) {
@@ -96,7 +97,8 @@ impl Builder {
             for block in layout.pack(&partition) {
                 let (number, bytes) = block?;
                 self.state.bytes += bytes.len() as u64;
-                tree.insert(block_key(number), bytes).map_err(Error::internal)?;
+                self.state.digest ^= digest(&block_key(number), &bytes);
+                tree.with(|tree| tree.insert(block_key(number), bytes))?;
             }
         }
         Ok(self.state)

@@ -25,12 +25,12 @@ use sluicer_catalog::Catalog;
 use sluicer_error::{Error, Result};
 use sluicer_proto::enrich::v1::enrich_service_server::EnrichServiceServer;
 use sluicer_proto::internal::enrich::v1::table_service_server::TableServiceServer;
-use sluicer_rpc::{Node, Services, serve};
+use sluicer_rpc::{Node, Services, Sled, serve};
 
 struct Enrich {
     node: Node,
     catalog: Catalog,
-    db: sled::Db,
+    db: Sled,
     tables: tables::Tables,
     executions: executions::Executions,
     stats: stats::Stats,
@@ -40,6 +40,7 @@ pub async fn start(node: Node, catalog: Catalog, services: &mut Services) -> Res
     let (tables, executions, stats) = Default::default();
     let enrich = Arc::new(Enrich { db: node.open_sled()?, node, catalog, tables, executions, stats });
     enrich.node.spawn(enrich.clone().follow_catalog());
+    sluicer_rpc::metrics::ENRICH_LAG.follow(&enrich, Enrich::lags);
     serve!(services, EnrichServiceServer::new(service::Service(enrich.clone())));
     serve!(services, TableServiceServer::new(service::Service(enrich)));
     Ok(())

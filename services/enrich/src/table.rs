@@ -11,9 +11,10 @@ use sluicer_error::{Error, Kind, Result};
 use sluicer_lookup::{FORMAT, Layout, MAX_MATCHES, Question, Relation};
 use sluicer_proto::enrich::v1::Matches;
 use sluicer_proto::internal::enrich::v1 as pb;
-use sluicer_rpc::error_to_proto;
+use sluicer_rpc::{Tree, error_to_proto};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::rows::{Maker, Rows};
 
@@ -27,13 +28,20 @@ pub fn block_key(number: u32) -> [u8; 4] {
     number.to_be_bytes()
 }
 
-/// Written after the blocks, or in one batch with them. sled recovers a prefix of its writes, so the two always agree.
+/// An empty block is the same as none.
+pub fn digest(key: &[u8], block: &[u8]) -> u64 {
+    if block.is_empty() { 0 } else { xxh3_64_with_seed(block, xxh3_64(key)) }
+}
+
+/// Written after the blocks, or in one batch with them.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct State {
     format: u32,
     pub layout: Layout,
     pub rows: u64,
     pub bytes: u64,
+    /// Of all the blocks, by exclusive or. A damaged sled store can open with some of them missing or out of date.
+    pub digest: u64,
     /// Where a live table stands, if that is known.
     pub position: Option<Position>,
 }
@@ -47,14 +55,18 @@ pub struct Position {
 }
 
 impl State {
-    /// `None` if the tree is unfinished or unreadable.
-    pub fn load(tree: &sled::Tree) -> Option<Self> {
-        serde_json::from_slice(&tree.get(STATE_KEY).ok()??).ok().filter(|state: &Self| state.format == FORMAT)
+    /// `None` if the tree is unfinished, unreadable or not as it was written.
+    pub fn load(tree: &Tree) -> Option<Self> {
+        let state: Self = serde_json::from_slice(&tree.with(|tree| tree.get(STATE_KEY)).ok()??).ok()?;
+        let add =
+            |all, block: sled::Result<(sled::IVec, sled::IVec)>| block.map(|(key, bytes)| all ^ digest(&key, &bytes));
+        let found = tree.with(|tree| tree.range(..STATE_KEY).try_fold(0, add)).ok()?;
+        (state.format == FORMAT && state.digest == found).then_some(state)
     }
 
-    pub fn save(&self, tree: &sled::Tree, mut batch: sled::Batch) -> Result<()> {
+    pub fn save(&self, tree: &Tree, mut batch: sled::Batch) -> Result<()> {
         batch.insert(STATE_KEY, serde_json::to_vec(&Self { format: FORMAT, ..self.clone() }).map_err(Error::internal)?);
-        tree.apply_batch(batch).map_err(Error::internal)
+        tree.with(|tree| tree.apply_batch(batch))
     }
 }
 
@@ -62,9 +74,9 @@ pub struct Table {
     pub uuid: String,
     pub maker: Arc<Maker>,
     pub version: watch::Sender<pb::Version>,
-    /// Cancelled before the tree is emptied.
+    /// Cancelled before the tree is emptied, and when sled fails.
     pub retired: CancellationToken,
-    tree: sled::Tree,
+    tree: Tree,
     /// Its lock also keeps readers of the tree from seeing two revisions.
     content: RwLock<Content>,
     /// A copy of the content's state that can be read with no wait.
@@ -82,7 +94,7 @@ impl Table {
         uuid: String,
         generation: u64,
         maker: Arc<Maker>,
-        (tree, state): (sled::Tree, State),
+        (tree, state): (Tree, State),
         retired: CancellationToken,
     ) -> Self {
         let epoch = if maker.recipe.policy.live { rand::random() } else { 0 };
@@ -100,7 +112,8 @@ impl Table {
     }
 
     fn block(&self, number: u32) -> Result<sled::IVec> {
-        self.tree.get(block_key(number)).map(Option::unwrap_or_default).map_err(Error::internal)
+        let block = self.tree.with(|tree| tree.get(block_key(number)));
+        block.map(Option::unwrap_or_default).inspect_err(|_| self.retired.cancel())
     }
 
     pub fn find(&self, questions: &[pb::Question]) -> Result<pb::FindResponse> {
@@ -162,18 +175,23 @@ impl Table {
     /// Makes the next revision. Only the table's follower calls it.
     pub fn edit(&self, removed: &Rows, added: &Rows, position: Position) -> Result<()> {
         let (mut state, mut batch) = (self.state(), sled::Batch::default());
-        let read =
-            |number| self.block(number).inspect(|old| state.bytes = state.bytes.saturating_sub(old.len() as u64));
+        let read = |number| {
+            let old = self.block(number)?;
+            state.bytes = state.bytes.saturating_sub(old.len() as u64);
+            state.digest ^= digest(&block_key(number), &old);
+            Ok(old)
+        };
         let blocks = state.layout.edit(&removed.entries, &added.entries, read)?;
         for (number, bytes) in &blocks {
             state.bytes += bytes.len() as u64;
+            state.digest ^= digest(&block_key(*number), bytes);
             batch.insert(&block_key(*number), &**bytes);
         }
         state.rows = (state.rows + added.ranks.len() as u64).saturating_sub(removed.ranks.len() as u64);
         state.position = Some(position);
 
         let mut content = self.content.write();
-        state.save(&self.tree, batch)?;
+        state.save(&self.tree, batch).inspect_err(|_| self.retired.cancel())?;
         content.layout = state.layout;
         *self.state.write() = state;
         if !blocks.is_empty() {

@@ -10,7 +10,7 @@ use serde::Deserialize;
 use sluicer_catalog::{EnrichTable, Snapshot, Staged, Versioned, selector};
 use sluicer_error::{Error, Result};
 use sluicer_proto::internal::query::v1::ScanRequest;
-use sluicer_rpc::node_lost;
+use sluicer_rpc::{Tree, node_lost};
 use tokio::sync::watch;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
@@ -21,7 +21,7 @@ use crate::{Enrich, blocking, copy};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
 
-/// `None` while the table is being opened for the first time.
+/// `None` while the table is being opened.
 type Opened = Option<Result<Arc<Table>>>;
 
 #[derive(Default)]
@@ -112,26 +112,28 @@ impl Enrich {
         sender: watch::Sender<Opened>,
         retired: CancellationToken,
     ) {
-        let table = loop {
-            let outcome = self.open(&record, retired.clone()).await;
+        while !retired.is_cancelled() {
+            let outcome = self.open(&record, retired.child_token()).await;
             sender.send_replace(Some(outcome.clone()));
             match outcome {
-                Ok(table) => break table,
+                Ok(table) => {
+                    if table.maker.recipe.policy.live {
+                        table.retired.run_until_cancelled(self.follow_sources(&policy, &table)).await;
+                    }
+                    // A table whose sled store fails retires by itself, and is opened again.
+                    table.retired.cancelled().await;
+                    sender.send_replace(None);
+                }
                 Err(error) => tracing::warn!(policy, %error, "cannot open an enrich table yet"),
             }
             tokio::time::sleep(RETRY_PAUSE).await;
-        };
-        if table.maker.recipe.policy.live {
-            self.follow_sources(&policy, &table).await;
         }
     }
 
     async fn open(&self, record: &Versioned<EnrichTable>, retired: CancellationToken) -> Result<Arc<Table>> {
         let recipe = Recipe::deserialize(&record.recipe).map_err(|error| Error::corrupt(error.to_string()))?;
         let (maker, db, uuid) = (Maker::new(recipe)?, self.db.clone(), record.uuid.clone());
-        let load = move || {
-            db.open_tree(uuid).map(|tree| State::load(&tree).map(|state| (tree, state))).map_err(Error::internal)
-        };
+        let load = move || db.tree(uuid).map(|tree| State::load(&tree).map(|state| (tree, state)));
         let mut stored = blocking(load).await?;
         if let Some((_, State { position, .. })) = &stored
             && maker.recipe.policy.live
@@ -148,7 +150,7 @@ impl Enrich {
         Ok(Arc::new(Table::new(record.uuid.clone(), record.version, maker, stored, retired)))
     }
 
-    async fn restore(&self, record: &EnrichTable, maker: &Arc<Maker>) -> Result<(sled::Tree, State)> {
+    async fn restore(&self, record: &EnrichTable, maker: &Arc<Maker>) -> Result<(Tree, State)> {
         tracing::info!(index = record.index, "building an enrich table again from its index");
         let documents =
             scan(&self.node, ScanRequest { indices: Some(selector([&record.index])), ..ScanRequest::default() });
@@ -170,18 +172,17 @@ impl Enrich {
     async fn sweep(self: &Arc<Self>) -> Result<()> {
         self.drop_staged(|_, policy| self.node.owns(policy) && !self.executions.has_unfinished(policy)).await?;
         // A tree is made after its uuid is staged, so a snapshot that is taken after this list knows all of them.
-        let mut trees = self.db.tree_names();
+        let db = self.db.clone();
+        let mut trees = blocking(move || db.tree_names()).await?;
         let snapshot = self.catalog.current().await?;
         self.reconcile(&snapshot)?;
         let (published, staged) = (snapshot.list::<EnrichTable>()?, snapshot.list::<Staged>()?);
         let uuids = published.iter().map(|(_, table)| &*table.uuid).chain(staged.iter().map(|(uuid, _)| *uuid));
         let wanted: HashSet<&[u8]> = uuids.map(str::as_bytes).collect();
-        trees.retain(|name| !wanted.contains(&**name) && *name != self.db.name());
+        trees.retain(|name| !wanted.contains(&**name));
         for name in trees {
             let db = self.db.clone();
-            // To drop a full tree, sled would hold all of it in memory.
-            let remove = move || db.open_tree(&name)?.clear().and_then(|()| db.drop_tree(&name));
-            blocking(move || remove().map_err(Error::internal)).await?;
+            blocking(move || db.tree(name)?.remove()).await?;
         }
         Ok(())
     }

@@ -10,10 +10,11 @@ use sluicer_catalog::{Snapshot, new_uuid, now_millis};
 use sluicer_datetime::parse_duration;
 use sluicer_error::{Error, Kind, Result};
 use sluicer_proto::internal::shard::v1::SnapshotResponse;
+use sluicer_rpc::Sled;
 use sluicer_search::View;
 
-use crate::sled_error;
-
+const CURSORS: &str = "cursors.v1";
+const VIEWS: &str = "views.v1";
 const MAX_OPEN: usize = 500;
 const DEFAULT_KEEP_ALIVE: Duration = Duration::from_mins(5);
 const MAX_KEEP_ALIVE: Duration = Duration::from_hours(24);
@@ -87,20 +88,16 @@ pub fn missing(id: &str) -> Error {
 }
 
 #[derive(Clone)]
-pub struct Cursors {
-    cursors: sled::Tree,
-    views: sled::Tree,
-}
+pub struct Cursors(pub Sled);
 
 impl Cursors {
-    pub fn open(sled: &sled::Db) -> Result<Self> {
-        let tree = |name| sled.open_tree(name).map_err(sled_error);
-        Ok(Self { cursors: tree("cursors.v1")?, views: tree("views.v1")? })
+    fn count(&self) -> Result<usize> {
+        self.0.with(CURSORS, |tree| tree.iter().try_fold(0, |count, entry| entry.map(|_| count + 1)))
     }
 
     /// Returns the new cursor's id.
     pub fn create(&self, view: &View, scroll: Option<Scroll>, keep_alive: Duration) -> Result<String> {
-        if self.cursors.len() >= MAX_OPEN && self.sweep()? >= MAX_OPEN {
+        if self.count()? >= MAX_OPEN && self.sweep()? >= MAX_OPEN {
             return Err(Error::overloaded(format!(
                 "Trying to open too many scrolls and points in time: the limit is [{MAX_OPEN}]"
             )));
@@ -109,8 +106,8 @@ impl Cursors {
         let stored = StoredView { targets_json, snapshot: view.snapshot().clone() };
         let (id, mut cursor) = (new_uuid(), Cursor { expires_millis: 0, lease: stored.snapshot.lease.clone(), scroll });
         cursor.keep_for(keep_alive);
-        self.cursors.insert(&id, cursor.encode_to_vec()).map_err(sled_error)?;
-        self.views.insert(&id, stored.encode_to_vec()).map_err(sled_error)?;
+        self.0.with(CURSORS, |tree| tree.insert(&id, cursor.encode_to_vec()))?;
+        self.0.with(VIEWS, |tree| tree.insert(&id, stored.encode_to_vec()))?;
         Ok(id)
     }
 
@@ -120,27 +117,29 @@ impl Cursors {
                 "Cannot parse [{id}] as the id of a scroll or a point in time"
             )));
         }
-        let cursor = decode::<Cursor>(self.cursors.get(id))?.filter(|cursor| !cursor.time_left().is_zero());
-        let (cursor, stored) = cursor.zip(decode::<StoredView>(self.views.get(id))?).ok_or_else(|| missing(id))?;
+        let cursor =
+            decode::<Cursor>(self.0.with(CURSORS, |tree| tree.get(id)))?.filter(|cursor| !cursor.time_left().is_zero());
+        let (cursor, stored) =
+            cursor.zip(decode::<StoredView>(self.0.with(VIEWS, |tree| tree.get(id)))?).ok_or_else(|| missing(id))?;
         let targets = serde_json::from_str(&stored.targets_json).map_err(Error::internal)?;
         Ok((cursor, View::new(targets, stored.snapshot)?))
     }
 
     /// Does nothing if the cursor was closed meanwhile.
     pub fn update(&self, id: &str, cursor: &Cursor) -> Result<()> {
-        self.cursors.update_and_fetch(id, |old| old.map(|_| cursor.encode_to_vec())).map(drop).map_err(sled_error)
+        self.0.with(CURSORS, |tree| tree.update_and_fetch(id, |old| old.map(|_| cursor.encode_to_vec()))).map(drop)
     }
 
     /// Gives the cursor if it was still open.
     pub fn remove(&self, id: &str) -> Result<Option<Cursor>> {
-        self.views.remove(id).map_err(sled_error)?;
-        Ok(decode::<Cursor>(self.cursors.remove(id))?.filter(|cursor| !cursor.time_left().is_zero()))
+        self.0.with(VIEWS, |tree| tree.remove(id))?;
+        Ok(decode::<Cursor>(self.0.with(CURSORS, |tree| tree.remove(id)))?
+            .filter(|cursor| !cursor.time_left().is_zero()))
     }
 
     pub fn ids_where(&self, wanted: impl Fn(&Cursor) -> bool) -> Result<Vec<String>> {
         let mut ids = Vec::new();
-        for entry in &self.cursors {
-            let (id, value) = entry.map_err(sled_error)?;
+        for (id, value) in self.0.with(CURSORS, |tree| tree.iter().collect::<sled::Result<Vec<_>>>())? {
             if wanted(&Cursor::decode(&*value).unwrap_or_default()) {
                 ids.push(String::from_utf8_lossy(&id).into_owned());
             }
@@ -151,12 +150,12 @@ impl Cursors {
     /// Removes the expired cursors, and counts the others.
     pub fn sweep(&self) -> Result<usize> {
         self.ids_where(|cursor| cursor.time_left().is_zero())?.iter().try_for_each(|id| self.remove(id).map(drop))?;
-        Ok(self.cursors.len())
+        self.count()
     }
 }
 
-fn decode<T: Message + Default>(found: sled::Result<Option<sled::IVec>>) -> Result<Option<T>> {
-    Ok(found.map_err(sled_error)?.and_then(|value| T::decode(&*value).ok()))
+fn decode<T: Message + Default>(found: Result<Option<sled::IVec>>) -> Result<Option<T>> {
+    Ok(found?.and_then(|value| T::decode(&*value).ok()))
 }
 
 #[cfg(test)]
@@ -165,7 +164,7 @@ mod tests {
 
     #[test]
     fn expired_cursors_are_gone_and_make_room() {
-        let cursors = Cursors::open(&sled::Config::new().temporary(true).open().unwrap()).unwrap();
+        let cursors = Cursors(Sled::temporary().unwrap());
         let view = View::new(Vec::new(), SnapshotResponse { lease: "lease".into(), shards: Vec::new() }).unwrap();
         let create = |keep_alive| cursors.create(&view, None, keep_alive);
         let expired = create(Duration::ZERO).unwrap();

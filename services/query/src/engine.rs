@@ -66,9 +66,9 @@ impl Engine {
         Ok(Self {
             reader: Reader::new(store, CACHE_BYTES as u64),
             executor: Executor::new(QUERY_BYTES, ALL_QUERIES_BYTES)?,
-            cursors: Cursors::open(&sled)?,
-            summaries: Summaries::open(&sled)?,
-            holds: Holds::start(&node, &sled)?,
+            cursors: Cursors(sled.clone()),
+            summaries: Summaries(sled.clone()),
+            holds: Holds::start(&node, sled)?,
             node,
             catalog,
         })

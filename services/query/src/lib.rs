@@ -51,7 +51,3 @@ pub async fn start(node: Node, catalog: Catalog, services: &mut Services) -> Res
 async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
     tokio::task::spawn_blocking(work).await.map_err(Error::internal)?
 }
-
-fn sled_error(cause: sled::Error) -> Error {
-    Error::internal(format!("the query service's sled store failed: {cause}"))
-}

@@ -6,23 +6,19 @@
 
 use sluicer_catalog::now_millis;
 use sluicer_error::Result;
+use sluicer_rpc::Sled;
 use sluicer_segment::Bounds;
 
-use crate::sled_error;
-
+const TREE: &str = "summaries.v1";
 const LIFETIME_MILLIS: i64 = 7 * 24 * 3600 * 1000;
 
 /// A value is four words: the time of writing, the kind of bounds, and the two bounds.
 #[derive(Clone)]
-pub struct Summaries(sled::Tree);
+pub struct Summaries(pub Sled);
 
 impl Summaries {
-    pub fn open(sled: &sled::Db) -> Result<Self> {
-        sled.open_tree("summaries.v1").map(Self).map_err(sled_error)
-    }
-
     pub fn get(&self, segment: &str, column: &str) -> Result<Option<Bounds>> {
-        let value = self.0.get(key(segment, column)).map_err(sled_error)?;
+        let value = self.0.with(TREE, |tree| tree.get(key(segment, column)))?;
         Ok(value.as_deref().and_then(words).map(|[_, kind, min, max]| match kind {
             1 => Bounds::Absent,
             2 => Bounds::Integer(min, max),
@@ -39,18 +35,20 @@ impl Summaries {
             Bounds::Float(min, max) => (3, min.to_bits() as i64, max.to_bits() as i64),
         };
         let value = [now_millis(), kind, min, max].map(i64::to_le_bytes);
-        self.0.insert(key(segment, column), value.as_flattened()).map(drop).map_err(sled_error)
+        self.0.with(TREE, |tree| tree.insert(key(segment, column), value.as_flattened())).map(drop)
     }
 
     pub fn sweep(&self) -> Result<()> {
         let oldest = now_millis() - LIFETIME_MILLIS;
-        for entry in &self.0 {
-            let (key, value) = entry.map_err(sled_error)?;
-            if words(&value).is_none_or(|[written, ..]| written < oldest) {
-                self.0.remove(key).map_err(sled_error)?;
+        self.0.with(TREE, |tree| {
+            for entry in tree {
+                let (key, value) = entry?;
+                if words(&value).is_none_or(|[written, ..]| written < oldest) {
+                    tree.remove(key)?;
+                }
             }
-        }
-        Ok(())
+            Ok(())
+        })
     }
 }
 
@@ -68,11 +66,11 @@ mod tests {
 
     #[test]
     fn fresh_summaries_read_back_and_survive_a_sweep() {
-        let summaries = Summaries::open(&sled::Config::new().temporary(true).open().unwrap()).unwrap();
+        let summaries = Summaries(Sled::temporary().unwrap());
         let all = [Bounds::Unknown, Bounds::Absent, Bounds::Integer(i64::MIN, 7), Bounds::Float(-0.5, 1e300)];
         let columns = ["a", "b", "c", "d"];
         columns.iter().zip(all).for_each(|(column, bounds)| summaries.put("segment", column, bounds).unwrap());
-        summaries.0.insert(key("old", "a"), &[0; 32]).unwrap();
+        summaries.0.with(TREE, |tree| tree.insert(key("old", "a"), &[0; 32])).unwrap();
         summaries.sweep().unwrap();
         assert_eq!(columns.map(|column| summaries.get("segment", column).unwrap()), all.map(Some));
         assert_eq!(summaries.get("old", "a").unwrap(), None);

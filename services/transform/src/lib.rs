@@ -12,7 +12,7 @@ use sluicer_rpc::{Node, Services, serve};
 
 pub async fn start(node: Node, catalog: Catalog, services: &mut Services) -> Result<()> {
     let db = node.open_sled()?;
-    let runner = jobs::Runner::open(node.clone(), &db)?;
+    let runner = jobs::Runner::new(node.clone(), db.clone());
     transforms::start(node.clone(), catalog.clone(), db, services).await?;
     workflows::start(node.clone(), catalog.clone(), runner.clone(), services)?;
     serve!(services, JobServiceServer::new(jobs::Service { node, catalog, runner }));

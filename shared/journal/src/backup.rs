@@ -22,7 +22,7 @@ use tokio::io::AsyncWriteExt;
 
 use crate::check_version;
 use crate::hold::{HOLDS, Hold};
-use crate::store::{PROBE, RESTORING, Store, failed};
+use crate::store::{FORMATS, PROBE, RESTORING, Store, failed};
 
 const MANIFEST: &str = "manifest";
 const HEADING: &str = "sluicer backup ";
@@ -131,7 +131,8 @@ fn inside(path: &Path) -> Path {
 }
 
 async fn require_empty(store: &Store) -> Result<()> {
-    let other = store.objects.list(None).try_filter(|object| std::future::ready(object.location.as_ref() != PROBE));
+    let is_data = |path: &Path| path.as_ref() != PROBE && !path.prefix_matches(&FORMATS.into());
+    let other = store.objects.list(None).try_filter(|object| std::future::ready(is_data(&object.location)));
     match other.boxed().try_next().await.map_err(|cause| failed("list", "", &cause))? {
         Some(object) => {
             Err(Error::already_exists(format!("the destination is not empty: it has [{}]", object.location)))

@@ -8,6 +8,7 @@ use futures::{StreamExt, TryStreamExt};
 use sluicer_error::{Error, Kind, Result};
 
 use crate::format::{self, MARKER_BYTES, Object};
+use crate::space::is_disk_full;
 use crate::store::{Store, store_error};
 
 /// Objects read ahead during a replay.
@@ -122,6 +123,10 @@ impl Journal {
             }
             // A store's own retry can collide with its first attempt, so this too needs a look.
             Ok(false) => self.fenced_error(),
+            Err(cause) if is_disk_full(&cause) => {
+                self.in_doubt = false;
+                return Err(cause);
+            }
             Err(cause) => cause,
         };
         match self.settle().await {

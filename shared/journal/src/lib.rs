@@ -18,6 +18,8 @@ mod format;
 mod hold;
 mod journal;
 mod location;
+pub mod referee;
+mod space;
 mod store;
 #[cfg(test)]
 mod tests;

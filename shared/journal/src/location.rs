@@ -24,6 +24,9 @@ const RETRIES: RetryConfig = RetryConfig {
     retry_timeout: Duration::from_secs(10),
 };
 
+/// The scheme of a folder whose calls a [`referee`](crate::referee) oversees.
+pub const REFEREED: &str = "refereed";
+
 pub enum Location<'a> {
     Folder(PathBuf),
     S3 { bucket: &'a str, prefix: Path },
@@ -37,7 +40,7 @@ impl<'a> Location<'a> {
             ))
         };
         match url.split_once("://").ok_or_else(invalid)? {
-            ("file", path) if path.starts_with('/') => {
+            ("file" | REFEREED, path) if path.starts_with('/') => {
                 Ok(Self::Folder(percent_decode_str(path).decode_utf8().map_err(|_| invalid())?.as_ref().into()))
             }
             ("s3", rest) => {

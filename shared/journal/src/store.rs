@@ -1,25 +1,33 @@
 //! The object store, with the few calls that Sluicer makes and errors that name the object.
 
+use std::fs::{File, TryLockError};
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
-use object_store::{ObjectStore, ObjectStoreExt, PutMode, PutPayload};
+use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, PutPayload};
 use percent_encoding::percent_decode_str;
 use sluicer_error::{Error, Kind, Result};
 
 use crate::cache::DiskCache;
-use crate::location::{Location, cannot_open, create_durably, open_objects};
+use crate::location::{Location, REFEREED, cannot_open, create_durably, open_objects};
+use crate::space::{disk_full, lacks_space};
+use crate::{check_version, referee};
 
 /// Holds the store's identity, and serves to check that create-only writes are honoured.
 pub const PROBE: &str = "create-only";
 /// Is there while a backup is being restored.
 pub const RESTORING: &str = "restoring";
+/// Has an empty object named after each version of the layout and of the catalog's records that has been written here.
+pub const FORMATS: &str = "formats";
+const VERSION: u32 = 1;
+/// No listing shows a name that ends so.
+const LOCK: &str = "lock#0";
 
 /// A half-written local file of this age has no writer any more.
 const ABANDONED_AFTER: Duration = Duration::from_secs(3600);
@@ -30,8 +38,9 @@ pub struct Store {
     pub(crate) objects: Arc<dyn ObjectStore>,
     /// The same store without fsync: a deletion that a power cut undoes is simply made again.
     deletions: Arc<dyn ObjectStore>,
-    folder: Option<PathBuf>,
+    pub(crate) folder: Option<PathBuf>,
     cache: Option<Arc<DiskCache>>,
+    referee: Option<PathBuf>,
 }
 
 /// An object in a listing.
@@ -52,8 +61,40 @@ impl Store {
         if store.get(RESTORING).await?.is_some() {
             return Err(cannot_open(url, "it holds part of a backup; run `sluicer restore` again, or empty it"));
         }
+        store.check_format(url).await?;
         store.check_create_only().await?;
+        store.fill_reserve().await;
         Ok(store)
+    }
+
+    async fn check_format(&self, url: &str) -> Result<()> {
+        let newest = self.list(FORMATS).await?.iter().filter_map(|object| object.name.parse().ok()).max().unwrap_or(0);
+        check_version(url, newest, VERSION)?;
+        if newest < VERSION {
+            // A store with no such object has the first version, so a full one can still open.
+            self.create(&format!("{FORMATS}/{VERSION}"), Vec::new()).await.ok();
+        }
+        Ok(())
+    }
+
+    /// Whether [`Self::lock`] keeps other servers out.
+    pub fn can_be_locked(&self) -> bool {
+        self.folder.is_some() && self.referee.is_none()
+    }
+
+    /// While the file is open, a folder has either one server that runs alone, or the nodes of a cluster.
+    pub fn lock(&self, is_alone: bool) -> Result<Option<File>> {
+        let Some(folder) = self.folder.as_ref().filter(|_| self.can_be_locked()) else { return Ok(None) };
+        let file = File::options().read(true).append(true).create(true).open(folder.join(LOCK));
+        let file = file.map_err(|cause| failed("open", LOCK, &cause))?;
+        match if is_alone { file.try_lock() } else { file.try_lock_shared() } {
+            Ok(()) => Ok(Some(file)),
+            Err(TryLockError::WouldBlock) => Err(Error::illegal_argument(format!(
+                "another Sluicer is using the store {}; to run several, make them a cluster with --controller",
+                folder.display()
+            ))),
+            Err(TryLockError::Error(cause)) => Err(failed("lock", LOCK, &cause)),
+        }
     }
 
     /// Creates the folder of a local store, and writes nothing else.
@@ -72,12 +113,14 @@ impl Store {
             Some(unsynced) => Arc::new(unsynced),
             None => objects.clone(),
         };
-        Ok(Self { objects, deletions, folder, cache: None })
+        let referee =
+            folder.as_ref().filter(|_| url.starts_with(REFEREED)).map(|folder| folder.with_added_extension("referee"));
+        Ok(Self { objects, deletions, folder, cache: None, referee })
     }
 
     /// Wraps a store that is known to honour create-only writes.
     pub fn new(objects: Arc<dyn ObjectStore>) -> Self {
-        Self { deletions: objects.clone(), objects, folder: None, cache: None }
+        Self { deletions: objects.clone(), objects, folder: None, cache: None, referee: None }
     }
 
     /// Keeps up to `bytes` of what [`Self::get_ranges`] reads in `folder`, which it empties. A local store needs no cache.
@@ -113,10 +156,24 @@ impl Store {
     ///
     /// A remote store's client retries, and may collide with its own first attempt: false does not mean another writer.
     pub async fn create(&self, path: &str, chunks: Vec<Bytes>) -> Result<bool> {
-        match self.objects.put_opts(&Path::from(path), PutPayload::from_iter(chunks), PutMode::Create.into()).await {
+        let (key, payload) = (Path::from(path), PutPayload::from_iter(chunks.iter().cloned()));
+        match self.call(("put", path, &chunks), self.objects.put_opts(&key, payload, PutMode::Create.into())).await {
             Ok(_) => Ok(true),
             Err(object_store::Error::AlreadyExists { .. }) => self.sync_parent(path).await.map(|()| false),
+            // A local write cannot arrive late, so a look settles it.
+            Err(cause) if lacks_space(&cause) && self.get(path).await == Ok(None) => Err(disk_full(path)),
             Err(cause) => Err(failed("write", path, &cause)),
+        }
+    }
+
+    async fn call<T>(
+        &self,
+        description: (&str, &str, &[Bytes]),
+        call: impl Future<Output = object_store::Result<T>>,
+    ) -> object_store::Result<T> {
+        match &self.referee {
+            Some(socket) => Box::pin(referee::submit(socket, description, call)).await,
+            None => call.await,
         }
     }
 
@@ -129,7 +186,7 @@ impl Store {
     }
 
     pub async fn get(&self, path: &str) -> Result<Option<Bytes>> {
-        match async { self.objects.get(&Path::from(path)).await?.bytes().await }.await {
+        match self.call(("get", path, &[]), async { self.objects.get(&Path::from(path)).await?.bytes().await }).await {
             Ok(bytes) => Ok(Some(bytes)),
             Err(object_store::Error::NotFound { .. }) => Ok(None),
             Err(cause) => Err(failed("read", path, &cause)),
@@ -138,29 +195,32 @@ impl Store {
 
     /// Reads parts of an object that must exist.
     pub async fn get_ranges(&self, path: &str, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+        let key = Path::from(path);
         let read = match &self.cache {
-            Some(cache) => cache.get_ranges(&*self.objects, &Path::from(path), ranges).await,
-            None => self.objects.get_ranges(&Path::from(path), ranges).await,
+            Some(cache) => cache.get_ranges(&*self.objects, &key, ranges).await,
+            None => self.call(("get", path, &[]), self.objects.get_ranges(&key, ranges)).await,
         };
-        read.map_err(|cause| match cause {
-            object_store::Error::NotFound { .. } => Error::corrupt(format!("the object [{path}] is missing")),
-            cause => failed("read", path, &cause),
-        })
+        let is_short = |found: ObjectMeta| ranges.iter().any(|range| range.end > found.size);
+        match read {
+            Ok(parts) => Ok(parts),
+            Err(object_store::Error::NotFound { .. }) => Err(Error::corrupt(format!("the object [{path}] is missing"))),
+            Err(_) if self.objects.head(&key).await.is_ok_and(is_short) => {
+                Err(Error::corrupt(format!("the object [{path}] is cut short")))
+            }
+            Err(cause) => Err(failed("read", path, &cause)),
+        }
     }
 
     /// The objects under a folder, in no particular order.
     pub async fn list(&self, folder: &str) -> Result<Vec<Listed>> {
         let listing = self.objects.list(Some(&Path::from(folder)));
-        listing
-            .map_ok(|meta| Listed {
-                name: meta.location.filename().unwrap_or_default().into(),
-                path: percent_decode_str(meta.location.as_ref()).decode_utf8_lossy().into(),
-                bytes: meta.size,
-                modified: meta.last_modified.into(),
-            })
-            .try_collect()
-            .await
-            .map_err(|cause| failed("list", folder, &cause))
+        let listing = listing.map_ok(|meta| Listed {
+            name: meta.location.filename().unwrap_or_default().into(),
+            path: percent_decode_str(meta.location.as_ref()).decode_utf8_lossy().into(),
+            bytes: meta.size,
+            modified: meta.last_modified.into(),
+        });
+        self.call(("list", folder, &[]), listing.try_collect()).await.map_err(|cause| failed("list", folder, &cause))
     }
 
     /// Removes objects, or has them removed when a backup ends. One that is already gone is no error.
@@ -174,13 +234,18 @@ impl Store {
     }
 
     pub(crate) async fn delete_now(&self, paths: Vec<String>) -> Result<()> {
-        self.delete_paths(paths.into_iter().map(Path::from).collect()).await
+        self.delete_paths(paths.into_iter().map(Path::from).collect()).await?;
+        self.fill_reserve().await;
+        Ok(())
     }
 
     pub(crate) async fn delete_folder_now(&self, folder: &str) -> Result<()> {
         let prefix = Path::from(folder);
         if let Some(root) = &self.folder {
-            return match tokio::fs::remove_dir_all(root.join(prefix.as_ref())).await {
+            let removal = tokio::fs::remove_dir_all(root.join(prefix.as_ref())).map(Ok);
+            let removed = self.call(("delete", folder, &[]), removal).await;
+            self.fill_reserve().await;
+            return match removed.map_err(|cause| failed("delete", folder, &cause))? {
                 Err(cause) if cause.kind() != std::io::ErrorKind::NotFound => Err(failed("delete", folder, &cause)),
                 _ => Ok(()),
             };
@@ -190,14 +255,19 @@ impl Store {
     }
 
     async fn delete_paths(&self, paths: Vec<Path>) -> Result<()> {
-        let mut outcomes = self.deletions.delete_stream(stream::iter(paths).map(Ok).boxed());
-        while let Some(outcome) = outcomes.next().await {
-            match outcome {
-                Ok(_) | Err(object_store::Error::NotFound { .. }) => {}
-                Err(cause) => return Err(store_error(format!("cannot delete from the store: {cause}"))),
+        let Some(first) = paths.first().map(Path::to_string) else { return Ok(()) };
+        let deletion = async {
+            let mut outcomes = self.deletions.delete_stream(stream::iter(paths).map(Ok).boxed());
+            while let Some(outcome) = outcomes.next().await {
+                match outcome {
+                    Ok(_) | Err(object_store::Error::NotFound { .. }) => {}
+                    Err(cause) => return Err(cause),
+                }
             }
-        }
-        Ok(())
+            Ok(())
+        };
+        let deleted = self.call(("delete", &first, &[]), deletion).await;
+        deleted.map_err(|cause| store_error(format!("cannot delete from the store: {cause}")))
     }
 
     /// Removes the `name#1` files that a crash during a write leaves in a local folder, and that no listing shows.

@@ -5,33 +5,45 @@
 //! process is reached through that same stack, with no socket. Among several nodes of a role, `methods.rs`
 //! says which must get a call, and `call.rs` sends it again when a node is lost.
 
+mod budget;
 mod call;
 mod context;
+mod intake;
 mod link;
 mod local;
+mod messages;
 mod methods;
 pub mod metrics;
 mod node;
 mod observe;
+mod parts;
 mod peers;
+mod principal;
 mod role;
 mod roster;
 mod server;
 mod status;
 mod trace;
+mod working;
 
+pub use budget::{Budget, Share};
 pub use call::{Attempt, Patience};
-pub use context::{CallContext, Principal};
+pub use context::CallContext;
+pub use intake::{Compression, Intake};
 pub use link::{STREAM_WINDOW, is_node_lost, node_lost};
+pub use messages::metered;
 pub use methods::{names_point_in_time, takes_one_message};
 pub use node::{Node, NodeConfig};
 pub use observe::{HttpRequest, observe_grpc};
+pub use parts::{json_parts, message_parts, weigh_parts};
 pub use peers::Peers;
+pub use principal::{Creator, Principal};
 pub use role::Role;
 pub use roster::{Member, Roster};
-pub use server::{GrpcService, Services, listen, service_name};
+pub use server::{Gate, GrpcService, Services, listen, service_name};
 pub use status::{IntoStatus, error_from_proto, error_to_proto, from_status, status};
 pub use trace::{Trace, start_tracing};
+pub use working::{Sled, Tree};
 
 /// The largest request body that a client may send, after decompression.
 pub const MAX_BODY_BYTES: usize = 100 * 1024 * 1024;

@@ -2,18 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use sluicer_error::{Error, Result};
+use sluicer_error::Result;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::{CallContext, Peers, Role};
-
-/// sled's own default is a gigabyte for each store.
-const SLED_CACHE_BYTES: u64 = 32 * 1024 * 1024;
+use crate::{CallContext, Peers, Role, Sled};
 
 #[derive(Clone, Debug, Default)]
 pub struct NodeConfig {
@@ -130,31 +127,22 @@ impl Node {
     /// Runs `work` on the process's CPU pool (rayon's global one), so that it does not hold up the async threads. If
     /// the future is dropped before the work starts, the work is skipped.
     pub async fn cpu<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
-        let (sender, receiver) = tokio::sync::oneshot::channel();
-        let queued = crate::metrics::CPU_QUEUE.raise(None);
-        rayon::spawn_fifo(move || {
-            drop(queued);
-            if !sender.is_closed() {
-                drop(sender.send(catch_unwind(AssertUnwindSafe(work))));
-            }
-        });
-        let outcome = receiver.await.unwrap_or_else(|dropped| Err(Box::new(dropped)));
-        outcome.unwrap_or_else(|panic| resume_unwind(panic))
+        on_cpu_pool(work).await
     }
 
-    /// Opens the role's sled store; call it once, and use trees. One that does not open is replaced by an empty one,
-    /// since everything in it can be rebuilt from the object store.
-    pub fn open_sled(&self) -> Result<sled::Db> {
-        let path = self.folder().join("sled");
-        let opened = open_sled_at(&path).or_else(|error| {
-            tracing::warn!(path = %path.display(), %error, "rebuilding a sled store that does not open");
-            std::fs::remove_dir_all(&path)?;
-            open_sled_at(&path)
-        });
-        opened.map_err(|error| Error::internal(format!("cannot open the sled store in {}: {error}", path.display())))
+    /// Opens the role's sled store. Call it once.
+    pub fn open_sled(&self) -> Result<Sled> {
+        Sled::open(&self.folder())
     }
 }
 
-fn open_sled_at(path: &Path) -> sled::Result<sled::Db> {
-    sled::Config::new().path(path).cache_capacity(SLED_CACHE_BYTES).open()
+pub(crate) async fn on_cpu_pool<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    let (sender, receiver) = tokio::sync::oneshot::channel();
+    rayon::spawn_fifo(move || {
+        if !sender.is_closed() {
+            drop(sender.send(catch_unwind(AssertUnwindSafe(work))));
+        }
+    });
+    let outcome = receiver.await.unwrap_or_else(|dropped| Err(Box::new(dropped)));
+    outcome.unwrap_or_else(|panic| resume_unwind(panic))
 }

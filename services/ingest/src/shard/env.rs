@@ -7,7 +7,9 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 use sluicer_error::{Error, Result};
 use sluicer_journal::Store;
-use sluicer_rpc::Node;
+use sluicer_proto::internal::controller::v1::CheckTermRequest;
+use sluicer_proto::internal::controller::v1::catalog_service_client::CatalogServiceClient;
+use sluicer_rpc::{Node, client, from_status};
 use sluicer_segment::Reader;
 use tokio::sync::{Notify, Semaphore, watch};
 
@@ -15,6 +17,8 @@ use super::recent::Window;
 use super::working::Working;
 
 const MB: u64 = 1 << 20;
+/// How long a request id is remembered.
+pub const RETRY_WINDOW: Duration = Duration::from_mins(15);
 
 #[derive(Clone, Debug)]
 pub struct Limits {
@@ -53,7 +57,7 @@ impl Default for Limits {
             merge_parts: 8,
             kept_removals: 1_000_000,
             tombstones: Window { age: Duration::from_secs(60), bytes: 32 << 20 },
-            receipts: Window { age: Duration::from_secs(15 * 60), bytes: 8 << 20 },
+            receipts: Window { age: RETRY_WINDOW, bytes: 8 << 20 },
         }
     }
 }
@@ -65,6 +69,8 @@ pub struct Env {
     pub reader: Reader,
     /// Set if other nodes share the store.
     pub cluster: Option<Node>,
+    /// Set if the server runs alone, on a store that a second one could take over.
+    unguarded: Option<Node>,
     /// Rows that wait for a seal.
     pub unsealed: Gauge,
     /// Rows in memory, including those that are sealed by now and held by a lease.
@@ -87,6 +93,7 @@ impl Env {
             working,
             limits,
             cluster: None,
+            unguarded: None,
             unsealed: Gauge::default(),
             resident: Gauge::default(),
             seal_slots: Semaphore::new(2),
@@ -134,6 +141,17 @@ impl Env {
 
     pub fn in_cluster(self, node: Node) -> Self {
         Self { cluster: Some(node), ..self }
+    }
+
+    pub fn alone(self, node: Node) -> Self {
+        Self { unguarded: (!self.store.can_be_locked()).then_some(node), ..self }
+    }
+
+    /// Fails if a second server has taken over. That one claims the catalog before it reads any shard, so it will see
+    /// whatever was stored before this succeeded.
+    pub async fn check_term(&self) -> Result<()> {
+        let Some(node) = &self.unguarded else { return Ok(()) };
+        client!(node, CatalogServiceClient).check_term(CheckTermRequest {}).await.map(drop).map_err(from_status)
     }
 
     pub fn forget_dropped_pins(&self) {

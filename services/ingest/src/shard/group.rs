@@ -125,7 +125,7 @@ impl<'a> Group<'a> {
         Ok(response)
     }
 
-    fn replay(&self, request: &AppendRequest) -> Result<Option<AppendResponse>> {
+    pub fn replay(&self, request: &AppendRequest) -> Result<Option<AppendResponse>> {
         let id = request.request_id.as_str();
         let Some(receipt) =
             self.receipts.get(id).cloned().or_else(|| self.shard.state.read().receipts.get(id).cloned())

@@ -14,6 +14,7 @@ use parking_lot::{Mutex, RwLock};
 use sluicer_error::{Error, Result};
 use sluicer_journal::{Claim, Journal};
 use sluicer_proto::internal::shard::v1::{AppendRequest, AppendResponse};
+use sluicer_rpc::metrics::COMMITS;
 use sluicer_rpc::node_lost;
 use tokio::sync::{Mutex as AsyncMutex, MutexGuard, oneshot, watch};
 use tokio::time::Instant;
@@ -135,7 +136,15 @@ impl Shard {
         self.queue.lock().push_back(Queued { append, charge, reply });
         // Each request starts a commit, which finds nothing to do if an earlier one took the request along.
         tokio::spawn(self.clone().commit_queued());
-        response.await.map_err(|_| Error::internal("an append ended without a result"))?
+        let response = response.await.map_err(|_| Error::internal("an append ended without a result"))??;
+        let doubt = |cause| Error::unavailable(format!("{cause}; the write may still take effect"));
+        self.env.check_term().await.map(|()| response).map_err(doubt)
+    }
+
+    /// The response to an earlier request with the same id, or else an empty one that is not `replayed`.
+    pub async fn recall(&self, request: &AppendRequest) -> Result<AppendResponse> {
+        let _journal = self.journal().await?;
+        Group::new(self).replay(request).map(Option::unwrap_or_default)
     }
 
     async fn commit_queued(self: Arc<Self>) {
@@ -159,7 +168,7 @@ impl Shard {
             }
             self.commit(&mut journal, group.changes).await
         };
-        if let Err(error) = committed.await {
+        if let Err(error) = COMMITS.time(committed).await {
             responses = vec![Err(error); queued.len()];
         }
         for (request, response) in queued.into_iter().zip(responses) {
@@ -219,10 +228,17 @@ impl Shard {
     /// Any probe or append that started after this call began answers it, so the readers that wait share one.
     pub async fn check_owner(&self) -> Result<()> {
         if self.env.cluster.is_none() {
-            return Ok(());
+            return self.env.check_term().await;
         }
         let asked = Instant::now();
-        let mut journal = self.journal().await?;
+        let mut journal = self.journal.lock().await;
+        if let Err(error) = self.settle(&mut journal).await {
+            // To settle takes a write, and a store that refuses those can still be read.
+            let is_last = journal.is_in_doubt()
+                && !self.is_closed()
+                && Journal::ends_at(&self.env.store, &self.folder, journal.position()).await?;
+            return if is_last { Ok(()) } else { Err(error) };
+        }
         if self.chores.lock().owned_at <= asked {
             let (started, checked) = (Instant::now(), journal.check_owner().await);
             self.observe(&journal, checked)?;

@@ -45,6 +45,7 @@ use sluicer_proto::internal::shard::v1::pin_service_server::PinServiceServer;
 use sluicer_proto::internal::shard::v1::shard_service_server::ShardServiceServer;
 use sluicer_rpc::{Node, Services, serve};
 
+pub use self::env::RETRY_WINDOW;
 use self::env::{Env, Limits};
 pub use self::fate::{LoadRecord, LoadState};
 use self::owners::Owners;
@@ -63,8 +64,10 @@ const RETRY_REMOVAL_AFTER: Duration = Duration::from_secs(1);
 pub async fn start(node: Node, catalog: Catalog, routes: &mut Services) -> Result<()> {
     let store = Store::open(&node.config().store_url).await?;
     let limits = Limits { commit_interval: node.config().commit_interval, ..Limits::default() };
-    let (env, is_alone) = (Env::new(store, Working::new(&node.open_sled()?)?, limits), node.peers().is_alone());
-    let registry = Arc::new(Registry::new(if is_alone { env } else { env.in_cluster(node.clone()) }));
+    let (env, is_alone) = (Env::new(store, Working(node.open_sled()?), limits), node.peers().is_alone());
+    let registry =
+        Arc::new(Registry::new(if is_alone { env.alone(node.clone()) } else { env.in_cluster(node.clone()) }));
+    sluicer_rpc::metrics::UNSEALED_BYTES.follow(&registry.env, |env| [(env.unsealed.total() as f64, None)]);
     node.spawn(registry.clone().keep_up());
     node.spawn(follow_drops(node.clone(), registry.clone(), catalog.clone()));
     if is_alone {

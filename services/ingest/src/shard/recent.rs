@@ -1,10 +1,11 @@
 //! Notes that are kept for a while: the versions of deleted ids, and the responses to requests with ids.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use bytes::Bytes;
 use foldhash::HashMap;
+use sluicer_catalog::now_millis;
 
 use super::format::Note;
 
@@ -41,7 +42,7 @@ impl Recent {
 
     /// The newest note stays for its whole age, however large it is.
     pub fn expire(&mut self, window: Window) {
-        let oldest_allowed = epoch_millis().saturating_sub(window.age.as_millis() as u64);
+        let oldest_allowed = (now_millis() as u64).saturating_sub(window.age.as_millis() as u64);
         while let Some(oldest) = self.in_order.first_entry()
             && (oldest.get().epoch_millis < oldest_allowed || (self.bytes > window.bytes && self.places.len() > 1))
         {
@@ -61,11 +62,7 @@ fn weight(note: &Note) -> usize {
 }
 
 pub fn note(key: &str, value: impl Into<Bytes>) -> Note {
-    Note { key: key.into(), epoch_millis: epoch_millis(), value: value.into() }
-}
-
-fn epoch_millis() -> u64 {
-    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as u64)
+    Note { key: key.into(), epoch_millis: now_millis() as u64, value: value.into() }
 }
 
 #[cfg(test)]

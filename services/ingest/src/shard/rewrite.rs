@@ -127,6 +127,7 @@ impl Shard {
             self.chores.lock().garbage.iter().filter(|path| !self.env.is_pinned(path)).cloned().collect();
         drop(journal);
         let unused = self.unread_elsewhere(unused).await;
+        self.env.check_term().await?;
         self.env.store.delete(unused.clone()).await?;
         self.chores.lock().garbage.retain(|path| unused.binary_search(path).is_err());
         Ok(())

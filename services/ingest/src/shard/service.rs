@@ -123,6 +123,10 @@ impl Service {
     }
 
     async fn append_rows(&self, request: AppendRequest) -> Result<AppendResponse> {
+        if request.recall_only {
+            let shard = self.shard(request.shard.as_ref()).await?;
+            return to_completion(async move { shard.recall(&request).await }).await;
+        }
         // An append finds out by itself whether the shard has another owner.
         let catalog = self.catalog.current().await?;
         let shard = self.open(&catalog, request.shard.as_ref()).await.map_err(|error| match error.kind() {
@@ -287,6 +291,7 @@ impl ShardService for Service {
     }
 
     async fn list_sets(&self, request: Request<ListSetsRequest>) -> Reply<ListSetsResponse> {
-        reply(async { self.shard(request.get_ref().shard.as_ref()).await?.list_sets().await }.await)
+        let ListSetsRequest { shard, names } = request.into_inner();
+        reply(async { self.shard(shard.as_ref()).await?.list_sets(&names).await }.await)
     }
 }

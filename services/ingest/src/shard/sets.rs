@@ -45,10 +45,12 @@ fn live_keys(part: &Part, column: Option<&ArrayRef>) -> impl Iterator<Item = (u3
 }
 
 impl Shard {
-    pub async fn list_sets(&self) -> Result<ListSetsResponse> {
+    /// The sets with these names or, with no names, the listed ones.
+    pub async fn list_sets(&self, names: &[String]) -> Result<ListSetsResponse> {
         let (sets, parts): (Vec<_>, _) = {
             let state = self.state.read();
-            (state.sets.values().filter(|set| set.listed).cloned().collect(), state.parts.clone())
+            let listed = state.sets.values().filter(|set| names.is_empty() && set.listed);
+            (listed.chain(names.iter().filter_map(|name| state.sets.get(name))).cloned().collect(), state.parts.clone())
         };
         let mut counts: HashMap<i64, u64> = HashMap::default();
         for part in parts.iter().filter(|_| !sets.is_empty()) {

@@ -211,7 +211,12 @@ impl Shard {
         }
         outcome.catch_up(self, &prepare).await?;
         let record = Record::Publish(outcome.into_record(prepare, catalog_version));
-        self.commit(&mut journal, vec![Change::new(&self.env, record, Vec::new())?]).await
+        let change = Change::new(&self.env, record, Vec::new())?;
+        // Until this is stored, the shard cannot be read.
+        while let Err(error) = self.commit(&mut journal, vec![change.clone()]).await {
+            self.env.store.make_room(error).await?;
+        }
+        Ok(())
     }
 
     /// Removes the segments of stages that are gone, also of those that an earlier owner lost.

@@ -4,8 +4,8 @@
 //! - A named cursor moves here, without a journal write. The journal has it at an earlier place, which only keeps more.
 
 use prost::Message;
-use sluicer_error::{Error, Result};
 use sluicer_proto::internal::shard::v1::ShardStats;
+use sluicer_rpc::Sled;
 
 use super::format;
 
@@ -19,13 +19,9 @@ pub struct Summary {
 
 /// Keys start with the shard's folder.
 #[derive(Clone)]
-pub struct Working(sled::Tree);
+pub struct Working(pub Sled);
 
 impl Working {
-    pub fn new(db: &sled::Db) -> Result<Self> {
-        db.open_tree("shards").map(Self).map_err(Error::internal)
-    }
-
     pub async fn summary(&self, folder: &str) -> Option<Summary> {
         self.get(format!("{folder}/summary")).await
     }
@@ -44,28 +40,27 @@ impl Working {
 
     pub async fn forget(&self, folder: &str) {
         let prefix = format!("{folder}/");
-        self.call(move |tree| tree.scan_prefix(prefix).keys().try_for_each(|key| tree.remove(key?).map(drop))).await;
+        self.call(move |tree| tree.scan_prefix(&prefix).keys().try_for_each(|key| tree.remove(key?).map(drop))).await;
     }
 
     async fn get<M: Message + Default>(&self, key: String) -> Option<M> {
-        format::from_bytes("sled", self.call(move |tree| tree.get(key)).await??).ok()
+        format::from_bytes("sled", self.call(move |tree| tree.get(&key)).await??).ok()
     }
 
     async fn set(&self, key: String, value: Option<&impl Message>) {
         let value = value.map(|value| format::to_bytes(value).to_vec());
-        self.call(move |tree| match value {
-            Some(value) => tree.insert(key, value),
-            None => tree.remove(key),
+        self.call(move |tree| match &value {
+            Some(value) => tree.insert(&key, &**value),
+            None => tree.remove(&key),
         })
         .await;
     }
 
     async fn call<T: Send + 'static>(
         &self,
-        call: impl FnOnce(sled::Tree) -> sled::Result<T> + Send + 'static,
+        call: impl Fn(&sled::Tree) -> sled::Result<T> + Send + 'static,
     ) -> Option<T> {
-        let tree = self.0.clone();
-        let outcome = tokio::task::spawn_blocking(move || call(tree)).await.ok()?;
-        outcome.inspect_err(|error| tracing::warn!(%error, "the shards' sled store failed")).ok()
+        let sled = self.0.clone();
+        tokio::task::spawn_blocking(move || sled.with("shards", call)).await.ok()?.ok()
     }
 }

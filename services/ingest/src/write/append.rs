@@ -41,7 +41,7 @@ impl Write {
     }
 
     /// A conflict is no failure where a table chooses between two rows, or where a replay was stored before.
-    fn judge(&self, batch: &Batch, result: OperationResult) -> OperationResult {
+    pub fn judge(&self, batch: &Batch, result: OperationResult) -> OperationResult {
         let may_lose = || match self.clash {
             Clash::Unspecified => batch.op(self.op).replay().is_some(),
             Clash::Replace => false,
@@ -103,27 +103,18 @@ impl Load {
         self.writes.append(&mut writes);
     }
 
-    /// Sends one append. `step` tells the appends of one request to this shard apart.
+    /// Sends one append.
     pub async fn send(&self, writer: &Writer, batch: &Batch, step: &str, parcel: Parcel) -> Result<AppendResponse> {
-        let request_id = &batch.request.request_id;
         let request = AppendRequest {
             shard: Some(shard_id(&self.index, self.shard)),
             index_name: self.index.name.clone(),
             batches: parcel.rows.iter().map(encode_batch).collect::<Result<_>>()?,
             operations: parcel.operations,
-            request_id: if request_id.is_empty() { String::new() } else { format!("{step}:{request_id}") },
-            fingerprint: batch.fingerprint.clone(),
             memo: parcel.memo,
+            ..AppendRequest::default()
         };
         drop(parcel.rows);
-        match writer.shards().append(request).await.map_err(from_status) {
-            // The operations are checked already, so that leaves the id for a shard to find fault with.
-            Err(error) if error.kind() == Kind::Invalid && !request_id.is_empty() => {
-                let reason = format!("request id [{request_id}] was already used with other content");
-                Err(Error::invalid(REQUEST_ID_REUSED, reason).caused_by(error))
-            }
-            response => response.map(tonic::Response::into_inner),
-        }
+        send(writer, batch, step, request).await
     }
 
     /// Applies `writes`, which are in the order of their operations.
@@ -160,6 +151,44 @@ impl Load {
     }
 }
 
+/// Sends `request` under the batch's id. `step` tells the appends of one batch to a shard apart.
+pub async fn send(writer: &Writer, batch: &Batch, step: &str, mut request: AppendRequest) -> Result<AppendResponse> {
+    let request_id = &batch.request.request_id;
+    if !request_id.is_empty() {
+        (request.request_id, request.fingerprint) = (format!("{step}:{request_id}"), batch.fingerprint.clone());
+    }
+    match writer.shards().append(request).await.map_err(from_status) {
+        // The operations are checked already, so that leaves the id for a shard to find fault with.
+        Err(error) if error.kind() == Kind::Invalid && !request_id.is_empty() => {
+            let reason = format!("request id [{request_id}] was already used with other content");
+            Err(Error::invalid(REQUEST_ID_REUSED, reason).caused_by(error))
+        }
+        response => response.map(tonic::Response::into_inner),
+    }
+}
+
+/// The result of each write, in order. It goes on for ever, since new rows are only counted.
+fn outcomes(response: AppendResponse) -> impl Iterator<Item = OperationResult> {
+    let created = (response.first_seq_no..).map(|seq_no| shard::OperationResult {
+        outcome: shard::Outcome::Created.into(),
+        seq_no,
+        version: 1,
+        error: None,
+    });
+    response.results.into_iter().chain(created).map(from_shard)
+}
+
+/// Each operation that the first request with this id held, and its result.
+pub fn replayed_results(response: AppendResponse) -> Result<Vec<(u32, OperationResult)>> {
+    let memo = Memo::decode(response.memo.clone()).map_err(Error::internal)?;
+    Ok(memo.operations().zip(outcomes(response)).collect())
+}
+
+pub fn left_out() -> OperationResult {
+    let reason = "the first request with this id did not apply this operation; send it with a new id";
+    failed(&Error::new(Kind::Unavailable, "operation_left_out_exception", reason))
+}
+
 /// The content of one append.
 pub struct Parcel {
     pub rows: Vec<RecordBatch>,
@@ -176,35 +205,22 @@ impl Appended {
     pub fn report(self, batch: &Batch, index: &str, results: &mut Results) {
         let index_position = results.position_of(index);
         let mut set = |op, id, result| results.set(op, OperationResult { index_position, id, ..result });
-        let outcome = self.response.and_then(|response| {
-            let memo = response.replayed.then(|| Memo::decode(response.memo.clone())).transpose();
-            Ok((memo.map_err(Error::internal)?, response))
-        });
-        let (memo, response) = match outcome {
-            Ok(outcome) => outcome,
+        let replayed = match self.response {
+            Ok(response) if !response.replayed => {
+                for (write, result) in self.writes.into_iter().zip(outcomes(response)) {
+                    let result = write.judge(batch, result);
+                    set(write.op, write.id, result);
+                }
+                return;
+            }
+            response => response.and_then(replayed_results),
+        };
+        let replayed = match replayed {
+            Ok(replayed) => replayed,
             Err(error) => return self.writes.into_iter().for_each(|write| set(write.op, write.id, failed(&error))),
         };
-        let first_seq_no = response.first_seq_no;
-        let created = (first_seq_no..).map(|seq_no| shard::OperationResult {
-            outcome: shard::Outcome::Created.into(),
-            seq_no,
-            version: 1,
-            error: None,
-        });
-        let outcomes = response.results.into_iter().chain(created).map(from_shard);
-        let Some(memo) = memo else {
-            for (write, result) in self.writes.into_iter().zip(outcomes) {
-                let result = write.judge(batch, result);
-                set(write.op, write.id, result);
-            }
-            return;
-        };
         let mut writes = self.writes.into_iter().peekable();
-        let left_out = || {
-            let reason = "the first request with this id did not apply this operation; send it with a new id";
-            failed(&Error::new(Kind::Unavailable, sluicer_proto::OPERATION_LEFT_OUT, reason))
-        };
-        for (number, result) in memo.operations().zip(outcomes) {
+        for (number, result) in replayed {
             while let Some(write) = writes.next_if(|write| write.op < number) {
                 set(write.op, write.id, left_out());
             }

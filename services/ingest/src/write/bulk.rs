@@ -14,6 +14,7 @@ use sluicer_document::Arena;
 use sluicer_error::Result;
 use sluicer_proto::ingest::v1::{Action, BulkRequest, BulkResponse, Outcome};
 use sluicer_proto::internal::shard::v1::{self as shard, OperationKind};
+use sluicer_rpc::metrics::{DOCUMENTS, SOURCE_BYTES, label};
 use sluicer_rpc::{CallContext, error_from_proto};
 use sluicer_table::Clash;
 
@@ -23,7 +24,7 @@ use super::flow::Turn;
 use super::prepare::{Notes, Prepared, Verdict, conditions, metadata_of, prepare};
 use super::results::{Results, dropped};
 use super::target::Targets;
-use super::{Writer, failures, update};
+use super::{Writer, failures, recall, update};
 
 /// How many shards one batch calls at a time.
 pub const FAN_OUT: usize = 64;
@@ -39,7 +40,16 @@ pub async fn bulk(writer: &Writer, request: BulkRequest, turn: &Turn) -> Result<
         turn.wait().await;
         failures::store(writer, &batch, &mut results).await;
     }
-    refuse_reused_id(results.into_response(ingest_took))
+    refuse_reused_id(results.into_response(ingest_took)).inspect(|response| count(&batch.request, response))
+}
+
+fn count(request: &BulkRequest, response: &BulkResponse) {
+    // In the order of `Outcome`.
+    const OUTCOMES: [&str; 7] = ["", "created", "updated", "deleted", "not_found", "noop", "failed"];
+    let mut counts = [0; OUTCOMES.len()];
+    response.results.iter().for_each(|result| counts[result.outcome() as usize] += 1);
+    counts.into_iter().zip(OUTCOMES).for_each(|(count, outcome)| DOCUMENTS.add(count, &[label("outcome", outcome)]));
+    SOURCE_BYTES.add(request.operations.iter().map(|operation| operation.source.len()).sum(), &[]);
 }
 
 /// Also gives the milliseconds spent on preparing documents, if any pipeline ran.
@@ -67,6 +77,7 @@ pub async fn apply(writer: &Writer, batch: &Arc<Batch>, turn: &Turn) -> Result<(
         turn.wait().await;
     }
     route(writer, batch, &by_id, &mut loads, &mut results).await?;
+    recall::settle(writer, batch, notes.ran_pipelines, &mut loads, &mut results).await?;
     let shared = Mutex::new(results);
     let loads = futures::stream::iter(loads.0.into_values());
     loads.for_each_concurrent(FAN_OUT, |load| deliver(writer, batch, load, &shared)).await;

@@ -19,6 +19,7 @@ mod journey;
 mod load;
 mod pass;
 mod prepare;
+mod recall;
 mod results;
 mod rows;
 mod service;

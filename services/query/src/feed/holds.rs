@@ -12,10 +12,11 @@ use prost::Message;
 use sluicer_error::{Error, Kind, Result};
 use sluicer_proto::internal::shard::v1::shard_service_client::ShardServiceClient;
 use sluicer_proto::internal::shard::v1::{DropCursorRequest, SetCursorRequest, ShardCursor, ShardId};
-use sluicer_rpc::{Node, client, from_status};
+use sluicer_rpc::{Node, Sled, client, from_status};
 
-use crate::{blocking, sled_error};
+use crate::blocking;
 
+const LISTED: &str = "watched.v1";
 /// How long after it was last in use a cursor can be resumed from.
 const GRACE: Duration = Duration::from_mins(5);
 const ROUND: Duration = Duration::from_secs(20);
@@ -26,20 +27,20 @@ type Places = HashMap<ShardId, Vec<(Instant, Option<u64>)>>;
 #[derive(Clone)]
 pub struct Holds {
     node: Node,
-    listed: sled::Tree,
+    sled: Sled,
     places: Arc<Mutex<Places>>,
     /// Held while the named cursor is set or dropped, so that a late drop cannot undo a registration.
     turn: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl Holds {
-    pub fn start(node: &Node, sled: &sled::Db) -> Result<Self> {
-        let (listed, mut places) = (sled.open_tree("watched.v1").map_err(sled_error)?, Places::new());
-        for key in listed.iter().keys() {
-            let shard = ShardId::decode(&*key.map_err(sled_error)?).map_err(Error::internal)?;
+    pub fn start(node: &Node, sled: Sled) -> Result<Self> {
+        let mut places = Places::new();
+        for key in sled.with(LISTED, |tree| tree.iter().keys().collect::<sled::Result<Vec<_>>>())? {
+            let shard = ShardId::decode(&*key).map_err(Error::internal)?;
             places.insert(shard, vec![(Instant::now(), None)]);
         }
-        let holds = Self { node: node.clone(), listed, places: Arc::new(places.into()), turn: Arc::default() };
+        let holds = Self { node: node.clone(), sled, places: Arc::new(places.into()), turn: Arc::default() };
         node.spawn(holds.clone().follow());
         Ok(holds)
     }
@@ -50,11 +51,9 @@ impl Holds {
         let _turn = self.turn.lock().await;
         let new: Vec<_> = ids.filter(|id| !self.places.lock().contains_key(id)).cloned().collect();
         if !new.is_empty() {
-            let (listed, keys): (_, Vec<_>) = (self.listed.clone(), new.iter().map(Message::encode_to_vec).collect());
-            blocking(move || {
-                keys.into_iter().try_for_each(|key| listed.insert(key, &[]).map(drop).map_err(sled_error))
-            })
-            .await?;
+            let (sled, keys): (_, Vec<_>) = (self.sled.clone(), new.iter().map(Message::encode_to_vec).collect());
+            blocking(move || sled.with(LISTED, |tree| keys.iter().try_for_each(|key| tree.insert(key, &[]).map(drop))))
+                .await?;
             self.set(new.into_iter().map(|id| ShardCursor { shard: Some(id), cursor: None }).collect()).await?;
         }
         let mut places = self.places.lock();
@@ -101,7 +100,7 @@ impl Holds {
         let request = DropCursorRequest { name: self.node.own_name("watch"), shards: vec![shard.clone()] };
         client!(self.node, ShardServiceClient).drop_cursor(request).await.map_err(from_status)?;
         self.places.lock().remove(&shard);
-        let listed = self.listed.clone();
-        blocking(move || listed.remove(shard.encode_to_vec()).map(drop).map_err(sled_error)).await
+        let sled = self.sled.clone();
+        blocking(move || sled.with(LISTED, |tree| tree.remove(shard.encode_to_vec())).map(drop)).await
     }
 }

@@ -1,25 +1,30 @@
 //! Starts the roles of one process, and stops them.
 
+mod authority;
+mod doors;
 mod folders;
 mod options;
+mod security;
 
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use futures::future::{join_all, try_join_all};
 use sluicer_catalog::{Catalog, Membership};
+use sluicer_gateway::Listener;
 use sluicer_journal::Store;
 use sluicer_rpc::{Member, Node, NodeConfig, Peers, Role, Services};
-use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
+pub use self::authority::Authority;
+use self::doors::Doors;
 use self::folders::Folders;
 pub use self::options::{Addresses, Options, folder_url, url_of};
+pub use self::security::Security;
 
 /// After a signal: how long the controller gets to answer, the roles to hand over, and the calls in progress to end.
 const CONTROLLER_WAIT: Duration = Duration::from_secs(3);
@@ -27,7 +32,6 @@ const HANDOVER: Duration = Duration::from_secs(6);
 const DRAIN: Duration = Duration::from_secs(10);
 
 /// One value for each of the gateway's ports.
-#[derive(Clone, Copy)]
 pub struct Public<T> {
     pub rest: T,
     pub web: T,
@@ -39,7 +43,7 @@ pub struct Server {
     front: Node,
     nodes: Vec<Node>,
     listeners: JoinSet<sluicer_error::Result<()>>,
-    public: Option<Public<SocketAddr>>,
+    urls: Option<Public<String>>,
     membership: Option<Membership>,
     _folders: Folders,
 }
@@ -50,46 +54,40 @@ impl Server {
         let folders = prepare_folders(&roles, &config).await?;
 
         // Bound first, so that a port in use stops the start before this process takes over from another.
-        let internal = match options.peer_address(&roles)? {
-            Some(address) => Some(bind(address, "--grpc").await?),
-            None => None,
-        };
-        let public = match roles.contains(&Role::Gateway) {
-            true => Some(Public {
-                rest: bind(&options.addresses.http, "--http").await?,
-                web: bind(&options.addresses.web, "--web").await?,
-                grpc: bind(&options.addresses.grpc, "--grpc").await?,
-            }),
-            false => None,
-        };
-
-        let address = match (&internal, &public) {
-            (Some(listener), _) => Some(options.advertised(listener.local_addr()?).await?),
-            (None, Some(public)) if roles == [Role::Gateway] => {
-                Some(options.advertised(public.grpc.local_addr()?).await?)
-            }
+        let doors = Doors::bind(&options, &roles, &config.data).await?;
+        let address = match (&doors.internal, &doors.public) {
+            (Some(listener), _) => Some(options.advertised(listener.address).await?),
+            (None, Some(public)) if roles == [Role::Gateway] => Some(options.advertised(public.grpc.address).await?),
             (None, _) => None,
         };
         let peers = match address {
             Some(address) => {
-                let own = Member { id: folders.node_id()?, address, roles, is_draining: false };
-                Peers::in_cluster(own, options.controllers.clone())
+                let own = Member { id: folders.node_id()?, address, roles: roles.clone(), is_draining: false };
+                Peers::in_cluster(own, options.controllers.clone()).with_tls(doors.node_tls.clone())
             }
             None => Peers::new(&roles),
         };
 
         let (mut server, catalog) = Self::start_roles(config, peers, folders, !options.controllers.is_empty()).await?;
-        if let Some(listener) = internal {
+        doors.secure(&roles, &catalog).await?;
+        if let Some(listener) = doors.internal {
             let service = sluicer_gateway::with_health(&server.front, server.front.peers().hosted()).await;
-            server.listeners.spawn(sluicer_rpc::listen(listener, service, server.front.shutdown().clone()));
+            server.listeners.spawn(listener.serve_grpc(service, server.front.shutdown().clone()));
             println!("Cluster  {}", server.front.peers().own().address);
         }
         if !server.front.peers().is_alone() {
-            server.membership = Some(Membership::join(&server.nodes[0], catalog).await);
+            server.membership = Some(Membership::join(&server.nodes[0], catalog.clone()).await);
             println!("Node     {}", server.front.id());
         }
-        if let Some(listeners) = public {
-            server.serve_clients(listeners).await?;
+        if let Some(listeners) = doors.public {
+            server.serve_clients(listeners, catalog).await?;
+        }
+        if let Some(listener) = doors.metrics {
+            println!("Metrics  {}/metrics", listener.url());
+            server.listeners.spawn(sluicer_gateway::serve_metrics(server.front.clone(), listener, doors.metrics_token));
+        }
+        if let Some(file) = doors.authority {
+            println!("CA       {}", file.display());
         }
         Ok(server)
     }
@@ -104,6 +102,7 @@ impl Server {
     }
 
     async fn start_roles(config: NodeConfig, peers: Peers, folders: Folders, joins: bool) -> Result<(Self, Catalog)> {
+        let folders = folders.with_store(&config.store_url, peers.is_alone())?;
         let node = |role: Role| Node::new(role, config.clone(), peers.clone());
         let nodes: Vec<Node> = peers.own().roles.iter().copied().map(node).collect();
         let catalog = match nodes[0].role() {
@@ -115,18 +114,20 @@ impl Server {
         }
         try_join_all(nodes.iter().map(|node| start_role(node, &catalog))).await?;
         let (front, listeners) = (node(Role::Gateway), JoinSet::new());
-        Ok((Self { front, nodes, listeners, public: None, membership: None, _folders: folders }, catalog))
+        Ok((Self { front, nodes, listeners, urls: None, membership: None, _folders: folders }, catalog))
     }
 
-    async fn serve_clients(&mut self, Public { rest, web, grpc }: Public<TcpListener>) -> Result<()> {
-        let addresses = Public { rest: rest.local_addr()?, web: web.local_addr()?, grpc: grpc.local_addr()? };
-        let service = sluicer_gateway::with_health(&self.front, sluicer_gateway::public_grpc(&self.front)?).await;
-        self.listeners.spawn(sluicer_rpc::listen(grpc, service, self.front.shutdown().clone()));
-        self.listeners.spawn(sluicer_gateway::serve_rest(self.front.clone(), rest));
+    async fn serve_clients(&mut self, Public { rest, web, grpc }: Public<Listener>, catalog: Catalog) -> Result<()> {
+        let urls = Public { rest: rest.url(), web: web.url(), grpc: grpc.url() };
+        let service =
+            sluicer_gateway::with_health(&self.front, sluicer_gateway::public_grpc(&self.front, catalog.clone())?)
+                .await;
+        self.listeners.spawn(grpc.serve_grpc(service, self.front.shutdown().clone()));
+        self.listeners.spawn(sluicer_gateway::serve_rest(self.front.clone(), catalog.clone(), rest));
         let console = sluicer_console::router(self.front.clone(), sluicer_gateway::rest_service(self.front.clone()));
-        self.listeners.spawn(sluicer_gateway::serve_web(self.front.clone(), web, console));
-        self.public = Some(addresses);
-        println!("REST     http://{}\nWeb      http://{}\ngRPC     {}", addresses.rest, addresses.web, addresses.grpc);
+        self.listeners.spawn(sluicer_gateway::serve_web(self.front.clone(), catalog, web, console));
+        println!("REST     {}\nWeb      {}\ngRPC     {}", urls.rest, urls.web, urls.grpc.trim_start_matches("http://"));
+        self.urls = Some(urls);
         Ok(())
     }
 
@@ -136,8 +137,8 @@ impl Server {
     }
 
     /// `None` unless this process runs the gateway.
-    pub fn public_addresses(&self) -> Option<Public<SocketAddr>> {
-        self.public
+    pub fn urls(&self) -> Option<&Public<String>> {
+        self.urls.as_ref()
     }
 
     /// Serves until SIGINT or SIGTERM.
@@ -194,7 +195,7 @@ async fn prepare_folders(roles: &[Role], config: &NodeConfig) -> Result<Folders>
 }
 
 async fn start_role(node: &Node, catalog: &Catalog) -> Result<()> {
-    let (own, catalog, mut services) = (node.clone(), catalog.clone(), Services::new(node.peers()));
+    let (own, catalog, mut services) = (node.clone(), catalog.clone(), Services::new(node.peers(), catalog.gate()));
     let started = match node.role() {
         Role::Ingest => {
             sluicer_ingest::start(own, catalog, &mut services, std::sync::Arc::new(sluicer_sql::Transforms)).await
@@ -207,17 +208,4 @@ async fn start_role(node: &Node, catalog: &Catalog) -> Result<()> {
     started.with_context(|| format!("cannot start the {} service", node.role()))?;
     node.peers().host(node.role(), services);
     Ok(())
-}
-
-async fn bind(address: &str, flag: &str) -> Result<TcpListener> {
-    let listener = TcpListener::bind(address).await;
-    let listener =
-        listener.with_context(|| format!("cannot listen on {address} (choose another address with {flag})"))?;
-    if !listener.local_addr()?.ip().is_loopback() {
-        tracing::warn!(
-            address,
-            "Sluicer has no authentication: whoever reaches this address can read and change all data"
-        );
-    }
-    Ok(listener)
 }

@@ -10,7 +10,8 @@ use parking_lot::Mutex;
 use sluicer_catalog::now_millis;
 use sluicer_error::{Error, Result};
 use sluicer_proto::transform::v1::{Job, Progress};
-use sluicer_rpc::{CallContext, Node, error_to_proto};
+use sluicer_rpc::metrics::{self, JOBS, JOBS_RUNNING, label};
+use sluicer_rpc::{CallContext, Node, Sled, error_to_proto};
 use tokio::sync::watch;
 
 use super::history::History;
@@ -66,8 +67,8 @@ pub struct Runner {
 }
 
 impl Runner {
-    pub fn open(node: Node, db: &sled::Db) -> Result<Self> {
-        Ok(Self { node, history: History::open(db)?, running: Arc::default() })
+    pub fn new(node: Node, db: Sled) -> Self {
+        Self { node, history: History(db), running: Arc::default() }
     }
 
     /// Runs `work` in the background, with the caller's rights but without its deadline.
@@ -101,9 +102,15 @@ impl Runner {
         let interrupted = Error::unavailable("the node stopped while the job was running; what it wrote stays written");
         self.remember(Job { done: true, error: Some(error_to_proto(&interrupted)), ..control.job() }).await;
 
+        let running = JOBS_RUNNING.raise(None);
         let outcome = AssertUnwindSafe(work).catch_unwind().await;
+        drop(running);
         let error = outcome.unwrap_or_else(|_| Err(Error::internal("the job panicked; see the log"))).err();
         let ended = Job { done: true, error: error.as_ref().map(error_to_proto), ..control.job() };
+        JOBS.record(
+            control.started.elapsed(),
+            &[label("action", ended.action.clone()), metrics::outcome(error.is_none())],
+        );
         self.remember(ended.clone()).await;
         self.running.lock().jobs.remove(&ended.id);
         control.update(|job| *job = ended);

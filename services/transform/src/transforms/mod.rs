@@ -26,7 +26,7 @@ use sluicer_catalog::Catalog;
 use sluicer_error::{Error, Result};
 use sluicer_journal::Store;
 use sluicer_proto::transform::v1::transform_service_server::TransformServiceServer;
-use sluicer_rpc::{Node, Services, serve};
+use sluicer_rpc::{Node, Services, Sled, serve};
 
 use self::supervisor::Supervisor;
 
@@ -39,10 +39,10 @@ struct Env {
     node: Node,
     catalog: Catalog,
     store: Store,
-    db: sled::Db,
+    db: Sled,
 }
 
-pub async fn start(node: Node, catalog: Catalog, db: sled::Db, services: &mut Services) -> Result<()> {
+pub async fn start(node: Node, catalog: Catalog, db: Sled, services: &mut Services) -> Result<()> {
     continuous::discard_spills(&db)?;
     let store = Store::open(&node.config().store_url).await?;
     let supervisor = Supervisor::start(Env { node, catalog, store, db });

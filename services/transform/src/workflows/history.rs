@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use futures::{TryStreamExt, stream};
 use prost::Message;
 use sluicer_error::{Error, Result};
+use sluicer_journal::check_version;
 use sluicer_proto::transform::v1::WorkflowRun;
 use sluicer_workflow::{Place, check_name};
 
@@ -37,8 +38,9 @@ impl History<'_> {
         let chunks = self.0.read(&format!("{project}/{id}")).await?;
         let chunks = chunks.ok_or_else(|| Error::not_found(format!("the project [{project}] has no run [{id}]")))?;
         let record = Record::decode(&*chunks.try_collect::<Vec<_>>().await?.concat()).ok();
-        let damaged = || Error::corrupt(format!("the run [{id}] of [{project}] is damaged, or from a newer Sluicer"));
-        record.filter(|record| record.version == FORMAT_VERSION).ok_or_else(damaged)
+        let (path, record) = (format!("workflows/runs/{project}/{id}"), record.filter(|record| record.version > 0));
+        let record = record.ok_or_else(|| Error::corrupt(format!("the run [{path}] is corrupt")))?;
+        check_version(&path, record.version, FORMAT_VERSION).map(|()| record)
     }
 
     /// Each id with its project, oldest first. An empty `project` means all.

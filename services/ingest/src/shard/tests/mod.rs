@@ -40,7 +40,7 @@ struct Rig {
 
 impl Rig {
     fn new(seed: u64, limits: Limits) -> Self {
-        let working = Working::new(&sled::Config::new().temporary(true).open().unwrap()).unwrap();
+        let working = Working(sluicer_rpc::Sled::temporary().unwrap());
         let store = FaultyStore::new(seed);
         Self { registry: Arc::new(Registry::new(Env::new(store.store(), working, limits))), store }
     }

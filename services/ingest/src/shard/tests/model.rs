@@ -311,7 +311,7 @@ impl Run {
         let (parts, then) = std::mem::replace(&mut self.held, (shard.snapshot(None).1, expected.clone()));
         assert_eq!(read(&parts, parts.iter().map(|part| part.live_from(0))).await, then);
 
-        let listed = shard.list_sets().await.unwrap();
+        let listed = shard.list_sets(&[]).await.unwrap();
         for (set, rows) in listed.sets.iter().zip(listed.rows) {
             let members = expected.values().filter(|document| self.model.sets.get(&document.seq_no) == Some(&set.name));
             assert_eq!(rows, members.count() as u64);

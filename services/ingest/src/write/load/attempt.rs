@@ -12,7 +12,7 @@ use sluicer_proto::internal::shard::v1::PrepareResponse;
 
 use super::columns::{mapping_for, misfits};
 use super::ending::renew_forever;
-use super::named::refuse_repeats;
+use super::named::{former_holders, refuse_repeats};
 use super::open::open;
 use super::report::{Client, Report};
 use super::request::Request;
@@ -97,6 +97,10 @@ impl<'l> Attempt<'l> {
     /// Gives `None` if bad rows stop the load.
     async fn prepare(&mut self) -> Result<Option<PrepareResponse>, Stop> {
         let (request, spool) = (self.request.clone(), self.spool);
+        if request.merges() {
+            // What it builds on must not change, and the claim only keeps this node's loads away.
+            self.staging.open_alone(&request.target).await?;
+        }
         self.staging.open(&request.target).await?;
         if let Some(mapping) = &request.mapping {
             self.staging.declare(&request.target, mapping.clone())?;
@@ -106,6 +110,9 @@ impl<'l> Attempt<'l> {
         let sets = request.sets(&spool.files);
         if request.accumulates() {
             refuse_repeats(self.writer, &request.target.index, &sets, &spool.files).await?;
+        }
+        for former in former_holders(self.writer, &request.target, &sets).await? {
+            self.staging.open_former(former).await?;
         }
         for ((number, file), set) in spool.files.iter().enumerate().zip(sets.iter().cycle()) {
             // With the uuid, no document that was copied from another index can have one of these ids.

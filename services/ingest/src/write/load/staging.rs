@@ -45,6 +45,8 @@ struct Destination {
     /// How many each shard has staged. Empty until the load's record lists the index.
     rows: Vec<u64>,
     clash: Clash,
+    /// The load only takes rows out of it.
+    is_former: bool,
 }
 
 enum Addition {
@@ -69,7 +71,14 @@ impl Staging {
     fn pin(&mut self, target: &Arc<Target>) -> &mut Destination {
         let destination = self.destinations.entry(target.index.uuid.clone()).or_insert_with(|| {
             let (target, mapping) = (target.clone(), target.mapping.clone());
-            Destination { target, mapping, additions: Vec::new(), rows: Vec::new(), clash: Clash::Unspecified }
+            Destination {
+                target,
+                mapping,
+                additions: Vec::new(),
+                rows: Vec::new(),
+                clash: Clash::Unspecified,
+                is_former: false,
+            }
         });
         if !self.pins.borrow().contains_key(&target.name) {
             let pinned = Target { mapping: destination.mapping.clone(), ..Target::clone(target) };
@@ -110,24 +119,52 @@ impl Staging {
         Ok(())
     }
 
+    /// Takes in an index that only has rows to lose.
+    pub async fn open_former(&mut self, former: Target) -> Result<()> {
+        let former = Arc::new(former);
+        self.pin(&former).is_former = true;
+        self.enlist(&former.index).await
+    }
+
+    /// Waits until no other load, on any node, has the target, and takes it. Call it first.
+    pub async fn open_alone(&mut self, target: &Arc<Target>) -> Result<()> {
+        self.pin(target);
+        while let Some(version) = self.try_enlist(&target.index, true).await? {
+            self.writer.catalog.newer_than(version).await;
+        }
+        Ok(())
+    }
+
     /// Lists a pinned index in the load's record, so that whoever ends the load can find its stages.
     pub async fn enlist(&mut self, index: &IndexRecord) -> Result<()> {
+        self.try_enlist(index, false).await.map(drop)
+    }
+
+    /// Gives a version of the catalog in which another load has the index, if that stands in the way.
+    async fn try_enlist(&mut self, index: &IndexRecord, alone: bool) -> Result<Option<u64>> {
         let (name, destination) = (&self.name, &self.destinations[&index.uuid]);
         if !destination.rows.is_empty() {
-            return Ok(());
+            return Ok(None);
         }
         let is_first = self.enlisted().next().is_none();
         let listed = self.writer.catalog.update(|snapshot, transaction| {
+            let has_it = |load: &LoadRecord| load.state == LoadState::Open && load.indices.contains_key(&index.uuid);
+            if alone && snapshot.list::<LoadRecord>()?.iter().any(|(_, load)| has_it(load)) {
+                return Ok(Some(snapshot.version()));
+            }
             let mut indices = if is_first { [].into() } else { open_record(snapshot, name)?.indices };
             indices.insert(index.uuid.clone(), index.shards);
             if !destination.target.exists {
                 transaction.put(&index.uuid, &Staged { shards: index.shards, owner: key::<LoadRecord>(name) })?;
             }
-            transaction.put(name, &LoadRecord { state: LoadState::Open, expires_millis: lease_end(), indices })
+            transaction.put(name, &LoadRecord { state: LoadState::Open, expires_millis: lease_end(), indices })?;
+            Ok(None)
         });
-        listed.await?;
-        self.destinations[&index.uuid].rows = vec![0; index.shards as usize];
-        Ok(())
+        let taken_at = listed.await?;
+        if taken_at.is_none() {
+            self.destinations[&index.uuid].rows = vec![0; index.shards as usize];
+        }
+        Ok(taken_at)
     }
 
     fn enlisted(&self) -> impl Iterator<Item = &Destination> {
@@ -187,11 +224,12 @@ impl Staging {
         sets: &[RowSet],
     ) -> Result<PrepareResponse> {
         let index = &destination.target.index;
+        let is_left = destination.is_former && destination.rows.iter().all(|rows| *rows == 0);
         let request = PrepareRequest {
             shard: Some(shard_id(index, number as u32)),
             load: self.name.clone(),
             rows: destination.rows[number],
-            sets: sets.to_vec(),
+            sets: sets.iter().map(|set| RowSet { listed: set.listed && !is_left, ..set.clone() }).collect(),
             clash: destination.clash.into(),
         };
         let response = self.writer.shards().prepare(request).await.map_err(from_status)?.into_inner();

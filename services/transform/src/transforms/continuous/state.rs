@@ -19,7 +19,7 @@ use prost::Message;
 use sluicer_aggregate::Grouping;
 use sluicer_catalog::now_millis;
 use sluicer_error::{Error, Result};
-use sluicer_journal::{Claim, Journal, Store};
+use sluicer_journal::{Claim, Journal, Store, check_version};
 use sluicer_proto::internal::query::v1::FeedPosition;
 use sluicer_proto::transform::v1::Checkpoint;
 use tokio::sync::mpsc;
@@ -80,9 +80,10 @@ pub struct Head {
 }
 
 impl Head {
-    fn read(record: Option<&Bytes>) -> Result<Self> {
-        let head = record.and_then(|record| Self::decode(record.clone()).ok()).filter(|head| head.format == FORMAT);
-        head.ok_or_else(|| Error::corrupt("a transform's journal is damaged, or was written by a newer version"))
+    fn read(folder: &str, record: Option<&Bytes>) -> Result<Self> {
+        let head = record.and_then(|record| Self::decode(record.clone()).ok());
+        let head = head.ok_or_else(|| Error::corrupt(format!("the journal of [{folder}] is corrupt")))?;
+        check_version(folder, head.format, FORMAT).map(|()| head)
     }
 }
 
@@ -115,11 +116,11 @@ impl State {
         let head = Head { format: FORMAT, first_version: version_at(now_millis()), ..Head::default() };
         let mut state = Self { store, folder, journal, overflow, head, working: None, pending: None, journal_bytes: 0 };
         if recovery.snapshot.is_some() {
-            state.load_base(Head::read(recovery.snapshot.as_ref())?, definition).await?;
+            state.load_base(Head::read(&state.folder, recovery.snapshot.as_ref())?, definition).await?;
         }
         let mut ends_in_base = false;
         while let Some(entry) = recovery.entries.try_next().await? {
-            let head = Head::read(entry.records.first())?;
+            let head = Head::read(&state.folder, entry.records.first())?;
             ends_in_base = head.base != state.head.base;
             if ends_in_base {
                 state.load_base(head, definition).await?;

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use sluicer_aggregate::{GroupId, Grouping, Groups, Retraction};
 use sluicer_catalog::new_uuid;
 use sluicer_error::{Error, Result};
+use sluicer_rpc::{Sled, Tree};
 
 use crate::transforms::MOST_MEMORY;
 
@@ -17,20 +18,16 @@ const CHUNK: usize = 4_096;
 /// In place of a checkpoint's number, marks a group in memory that a newer one has replaced.
 const REPLACED: u64 = 0;
 
-fn sled_error(cause: sled::Error) -> Error {
-    Error::unavailable(format!("the transform service's sled store failed: {cause}"))
-}
-
-/// Removes what an earlier process left in sled.
-pub fn discard_spills(db: &sled::Db) -> Result<()> {
-    let mut spills = db.tree_names().into_iter().filter(|name| name.starts_with(TREE_PREFIX.as_bytes()));
-    spills.try_for_each(|name| db.drop_tree(name).map(drop)).map_err(sled_error)
+/// Removes what an earlier process left in sled. If that fails, it goes with the whole store.
+pub fn discard_spills(db: &Sled) -> Result<()> {
+    let mut spills = db.tree_names()?.into_iter().filter(|name| name.starts_with(TREE_PREFIX.as_bytes()));
+    spills.try_for_each(|name| db.tree(name)?.remove()).or(Ok(()))
 }
 
 /// Where a table's groups go when they take more than `memory` bytes.
 #[derive(Clone)]
 pub struct Overflow {
-    pub db: sled::Db,
+    pub db: Sled,
     pub memory: usize,
 }
 
@@ -40,7 +37,7 @@ pub struct Table {
     /// The checkpoint that last changed each hot group.
     changed_at: Vec<u64>,
     /// From a key to that number and the encoded state. A hot group overrides its entry.
-    cold: Option<sled::Tree>,
+    cold: Option<Tree>,
     /// No cold group was changed later than this.
     spilled_at: u64,
     /// The memory that the first changes after a spill needed. Spilling a group that is always in use would gain nothing.
@@ -100,7 +97,7 @@ impl Table {
     }
 
     fn get_cold(&self, key: &[u8]) -> Result<Option<sled::IVec>> {
-        self.cold.as_ref().map_or(Ok(None), |cold| cold.get(key).map_err(sled_error))
+        self.cold.as_ref().map_or(Ok(None), |cold| cold.with(|tree| tree.get(key)))
     }
 
     /// Call it between pages of changes.
@@ -131,9 +128,9 @@ impl Table {
                     false => batch.insert(hot.key(group), value),
                 }
             }
-            let open = || self.overflow.db.open_tree(format!("{TREE_PREFIX}{}", new_uuid())).map_err(sled_error);
+            let open = || self.overflow.db.tree(format!("{TREE_PREFIX}{}", new_uuid()));
             let cold = self.cold.take().map_or_else(open, Ok)?;
-            self.cold.insert(cold).apply_batch(batch).map_err(sled_error)?;
+            self.cold.insert(cold).with(|tree| tree.apply_batch(batch))?;
         }
         (self.spilled_at, self.floor) = (checkpoint, None);
         Ok(())
@@ -157,8 +154,8 @@ impl Table {
         }
         let Some(cold) = self.cold.as_ref().filter(|_| all || self.spilled_at == checkpoint) else { return Ok(()) };
         let mut decoded = Groups::new(&self.grouping, MOST_MEMORY);
-        for entry in cold {
-            let (key, value) = entry.map_err(sled_error)?;
+        let mut entries = cold.with(|tree| Ok(tree.iter()))?;
+        while let Some((key, value)) = cold.with(|_| entries.next().transpose())? {
             let (changed_at, state) = split(&value)?;
             if !is_wanted(changed_at) || self.hot.find(&key).is_some() {
                 continue;
@@ -169,7 +166,7 @@ impl Table {
             let group = decoded.insert(&key);
             decoded.merge_group(group, state)?;
             match is_forgotten(&decoded, group, changed_at, checkpoint) {
-                true => drop(cold.remove(key).map_err(sled_error)?),
+                true => drop(cold.with(|tree| tree.remove(key))?),
                 false => visit(&decoded, group, changed_at == checkpoint)?,
             }
         }
@@ -179,9 +176,9 @@ impl Table {
 
 impl Drop for Table {
     fn drop(&mut self) {
-        if let Some((cold, db)) = self.cold.take().map(|cold| (cold, self.overflow.db.clone())) {
+        if let Some(cold) = self.cold.take() {
             // This walks the tree. If it fails, the next start removes it.
-            std::thread::spawn(move || drop(db.drop_tree(cold.name())));
+            std::thread::spawn(move || drop(cold.remove()));
         }
     }
 }

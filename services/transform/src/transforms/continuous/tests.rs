@@ -134,7 +134,7 @@ async fn writing_the_last_checkpoint_again_is_enough_after_any_failure() {
     let pivot = json!({"group_by": {"key": {"terms": {"field": "key"}}}, "aggs": {"sum": {"sum": {"field": "value"}}, "max": {"max": {"field": "value"}}}});
     let definition =
         Definition::try_from(json!({"source": {"index": "a"}, "dest": {"index": "b"}, "pivot": pivot})).unwrap();
-    let overflow = Overflow { db: sled::Config::new().temporary(true).open().unwrap(), memory: 4_000 };
+    let overflow = Overflow { db: sluicer_rpc::Sled::temporary().unwrap(), memory: 4_000 };
     let (grouping, faulty, mut random) =
         (compile(&definition, BINDINGS, 0).unwrap(), FaultyStore::new(1), StdRng::seed_from_u64(1));
     let recover = async || {
@@ -158,7 +158,8 @@ async fn writing_the_last_checkpoint_again_is_enough_after_any_failure() {
         deliver(&state, false, &mut destination);
         deliver(&state, true, &mut whole);
         assert_eq!((&destination, &whole), (&source.documents(), &source.documents()), "round {round}");
-        (failures, has_spilled) = (failures + u32::from(has_failed), has_spilled || overflow.db.tree_names().len() > 1);
+        (failures, has_spilled) =
+            (failures + u32::from(has_failed), has_spilled || !overflow.db.tree_names().unwrap().is_empty());
     }
     assert!(failures > 1 && has_spilled);
 }

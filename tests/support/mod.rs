@@ -4,7 +4,6 @@ mod cluster;
 mod fleet;
 mod rest;
 
-#[allow(unused_imports, reason = "the benchmark has no use for it")]
 pub use cluster::until_ready;
 pub use cluster::{Cluster, Layout};
 pub use fleet::Fleet;

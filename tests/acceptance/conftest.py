@@ -53,10 +53,13 @@ class Cluster:
             codes.append(process.wait(30))
         return codes
 
+    def connect(self):
+        return http.client.HTTPConnection(self.url.removeprefix("http://"), timeout=120)
+
     def call(self, method, path, body=None, headers=None):
         if body is not None and not isinstance(body, (str, bytes)):
             body = json.dumps(body)
-        connection = http.client.HTTPConnection(self.url.removeprefix("http://"), timeout=120)
+        connection = self.connect()
         data = body.encode() if isinstance(body, str) else body
         connection.request(method, "/" + path.lstrip("/"), data, {"Content-Type": "application/json"} | (headers or {}))
         reply = connection.getresponse()

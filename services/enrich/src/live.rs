@@ -39,7 +39,8 @@ pub struct Changes {
 
 impl Feed {
     pub async fn open(node: &Node, recipe: &Recipe, cursor: String) -> Result<Self> {
-        let reply = client!(node, ChangeServiceClient).watch(recipe.watch_request(cursor)).await;
+        let mut changes = client!(node, ChangeServiceClient);
+        let reply = recipe.policy.creator.context().scope(changes.watch(recipe.watch_request(cursor))).await;
         Ok(Self(reply.map_err(from_status)?.into_inner()))
     }
 
@@ -103,7 +104,7 @@ impl Enrich {
     fn build_again(self: &Arc<Self>, policy: &str, table: &Table) -> Result<Arc<Execution>> {
         self.start_execution(
             policy,
-            Order::Again { uuid: table.uuid.clone(), policy: table.maker.recipe.policy.clone() },
+            Order::Again { uuid: table.uuid.clone(), policy: table.maker.recipe.policy.clone().into() },
         )
     }
 
@@ -116,6 +117,7 @@ impl Enrich {
         }
         let (mut feed, mut is_regrowing) = (Feed::open(node, &maker.recipe, cursor).await?, false);
         while let Some(round) = feed.round(&maker.recipe).await? {
+            self.stats.fall_behind(policy);
             let removed = maker.rows(node, round.removed, Origin::Removed).await?;
             let added = maker.rows(node, round.added, Origin::Added).await?;
             let operations = (removed.ranks.len() + added.ranks.len()) as u64;

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Instant;
 
 use parking_lot::Mutex;
 use sluicer_catalog::EnrichTable;
@@ -9,6 +10,7 @@ use sluicer_error::{Error, Result};
 use sluicer_proto::enrich::v1 as pb;
 use sluicer_proto::internal::enrich::v1::{PolicyCounts, ReportRequest};
 use sluicer_rpc::error_to_proto;
+use sluicer_rpc::metrics::{Reading, label};
 
 use crate::Enrich;
 use crate::table::Table;
@@ -25,6 +27,7 @@ struct PolicyStats {
     misses: u64,
     /// Why the live table with this uuid is falling behind.
     problem: Option<(String, Error)>,
+    behind_since: Option<Instant>,
 }
 
 impl Stats {
@@ -40,9 +43,15 @@ impl Stats {
         self.caches.lock().extend(report.cache.map(|cache| (cache.node.clone(), cache)));
     }
 
+    /// Lasts until there is [no problem](Self::set_problem).
+    pub fn fall_behind(&self, policy: &str) {
+        self.policies.lock().entry(policy.into()).or_default().behind_since.get_or_insert_with(Instant::now);
+    }
+
     pub fn set_problem(&self, policy: &str, table: &Table, problem: Option<Error>) {
         let mut policies = self.policies.lock();
-        let known = &mut policies.entry(policy.into()).or_default().problem;
+        let PolicyStats { problem: known, behind_since, .. } = policies.entry(policy.into()).or_default();
+        *behind_since = problem.as_ref().map(|_| behind_since.unwrap_or_else(Instant::now));
         if let (None, Some(error)) = (&known, &problem) {
             tracing::warn!(policy, %error, "a live enrich table cannot follow its sources");
         }
@@ -55,13 +64,23 @@ impl Stats {
 }
 
 impl Enrich {
+    /// For each live table of this node, the seconds for which it has been behind.
+    pub fn lags(&self) -> Vec<Reading> {
+        let policies = self.stats.policies.lock().clone();
+        let is_live =
+            |policy: &str| matches!(self.table_if_open(policy), Some(Ok(own)) if own.maker.recipe.policy.live);
+        let live = policies.into_iter().filter(|(policy, _)| is_live(policy));
+        let seconds = |since: Option<Instant>| since.map_or(0.0, |since| since.elapsed().as_secs_f64());
+        live.map(|(policy, stats)| (seconds(stats.behind_since), Some(label("policy", policy)))).collect()
+    }
+
     pub async fn describe_stats(self: &Arc<Self>) -> Result<pb::GetStatsResponse> {
         let snapshot = self.catalog.current().await?;
         self.reconcile(&snapshot)?;
         let mut tables = Vec::new();
         for (policy, record) in snapshot.list::<EnrichTable>()?.into_iter().filter(|(policy, _)| self.node.owns(policy))
         {
-            let PolicyStats { hits, misses, problem } =
+            let PolicyStats { hits, misses, problem, .. } =
                 self.stats.policies.lock().get(policy).cloned().unwrap_or_default();
             let opened = self.table_if_open(policy).transpose();
             let problem = problem.filter(|(uuid, _)| *uuid == record.uuid).map(|(_, error)| error);

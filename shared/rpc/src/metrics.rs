@@ -4,7 +4,7 @@
 //! bounded. Nothing is recorded for each document.
 
 use std::sync::{Arc, OnceLock};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use opentelemetry::metrics::{self as otel, Meter};
 use opentelemetry::{KeyValue, global};
@@ -32,9 +32,9 @@ metrics! {
     UNSEALED_BYTES: Gauge "sluicer.shard.unsealed" "By" "Rows that wait in memory for a seal";
     QUERY_BYTES: Gauge "sluicer.query.memory" "By" "Memory that running queries have reserved";
     ENRICH_EXECUTIONS: Timer "sluicer.enrich.execution.duration" "s" "Executions of enrich policies";
-    ENRICH_LAG: Gauge "sluicer.enrich.lag" "s" "How far a live enrich table is behind its sources";
+    ENRICH_LAG: Gauge "sluicer.enrich.lag" "s" "How long a live enrich table has been behind its sources";
     CHECKPOINTS: Timer "sluicer.transform.checkpoint.duration" "s" "Checkpoints of transforms";
-    TRANSFORM_LAG: Gauge "sluicer.transform.lag" "{operation}" "Operations on its sources that a transform has yet to read";
+    TRANSFORM_LAG: Gauge "sluicer.transform.lag" "s" "How long a transform has been behind its sources";
     TRANSFORM_FAILED: Gauge "sluicer.transform.failed" "{transform}" "Whether a transform has failed";
     JOBS: Timer "sluicer.job.duration" "s" "Jobs and workflow runs";
     JOBS_RUNNING: Level "sluicer.job.active" "{job}" "Jobs and workflow runs in progress";
@@ -51,6 +51,8 @@ pub type Timer = Metric<otel::Histogram<f64>>;
 pub type Level = Metric<otel::UpDownCounter<i64>>;
 /// A value that is only read when metrics are collected.
 pub type Gauge = Metric<()>;
+/// One value of a gauge, with its label.
+pub type Reading = (f64, Option<KeyValue>);
 
 /// Its instrument is made at first use, by when the process has its provider.
 pub struct Metric<I> {
@@ -81,8 +83,8 @@ pub fn label(name: &'static str, value: impl Into<opentelemetry::Value>) -> KeyV
 }
 
 /// The label that tells work that succeeded from work that failed.
-pub fn outcome<T, E>(result: &Result<T, E>) -> KeyValue {
-    label("outcome", if result.is_ok() { "ok" } else { "failed" })
+pub fn outcome(is_ok: bool) -> KeyValue {
+    label("outcome", if is_ok { "ok" } else { "failed" })
 }
 
 impl Counter {
@@ -94,16 +96,16 @@ impl Counter {
 }
 
 impl Timer {
-    pub fn record(&self, started: Instant, labels: &[KeyValue]) {
+    pub fn record(&self, took: Duration, labels: &[KeyValue]) {
         let build = || described!(self, f64_histogram).with_boundaries(BUCKETS.into()).build();
-        self.instrument.get_or_init(build).record(started.elapsed().as_secs_f64(), labels);
+        self.instrument.get_or_init(build).record(took.as_secs_f64(), labels);
     }
 
     /// Records `work` with its [`outcome`].
     pub async fn time<T, E>(&self, work: impl Future<Output = Result<T, E>>) -> Result<T, E> {
         let started = Instant::now();
         let result = work.await;
-        self.record(started, &[outcome(&result)]);
+        self.record(started.elapsed(), &[outcome(result.is_ok())]);
         result
     }
 }
@@ -133,14 +135,14 @@ impl Gauge {
     pub fn follow<S, V>(&self, source: &Arc<S>, read: impl Fn(&S) -> V + Send + Sync + 'static)
     where
         S: ?Sized + Send + Sync + 'static,
-        V: IntoIterator<Item = (f64, Option<KeyValue>)>,
+        V: IntoIterator<Item = Reading>,
     {
         let source = Arc::downgrade(source);
-        let gauge = described!(self, f64_observable_gauge).with_callback(move |observer| {
+        let report = move |observer: &dyn otel::AsyncInstrument<f64>| {
             for (value, label) in source.upgrade().into_iter().flat_map(|source| read(&source)) {
                 observer.observe(value, label.as_slice());
             }
-        });
-        gauge.build();
+        };
+        described!(self, f64_observable_gauge).with_callback(report).build();
     }
 }

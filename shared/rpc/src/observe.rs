@@ -68,7 +68,7 @@ impl Serving {
     }
 
     fn end(&mut self, timer: &Timer, labels: &[KeyValue], name: impl FnOnce() -> String, is_failure: bool) {
-        timer.record(self.started, labels);
+        timer.record(self.started.elapsed(), labels);
         if let Some(mut span) = self.span.take() {
             span.add(labels.iter().cloned());
             span.end(name(), is_failure);
@@ -149,7 +149,8 @@ impl Drop for GrpcCall {
         use Code::{DataLoss, DeadlineExceeded, Internal, Unavailable, Unimplemented, Unknown};
         let (method, code) = (self.method, CODES[self.code as usize]);
         let labels = [label("rpc.method", method), label("rpc.response.status_code", code), role_label(self.role)];
-        let is_failure = [Unknown, DeadlineExceeded, Unimplemented, Internal, Unavailable, DataLoss].contains(&self.code);
+        let is_failure =
+            [Unknown, DeadlineExceeded, Unimplemented, Internal, Unavailable, DataLoss].contains(&self.code);
         if let Some(span) = &mut self.serving.span {
             span.add([label("rpc.system.name", "grpc")]);
         }

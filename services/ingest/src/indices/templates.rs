@@ -3,7 +3,7 @@
 //! A record serialises as Elasticsearch shows that template, except that its settings stay flat.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -18,6 +18,11 @@ use super::streams::StreamRecord;
 
 /// The name under which a template is composed to see whether it works.
 const TRIAL_NAME: &str = "simulate_template_index";
+
+/// The one built-in template. It is not stored or listed, and a stored one of the same name takes its place.
+const OTEL_LOGS: &str = "logs-otel@template";
+static OTEL_LOGS_TEMPLATE: LazyLock<IndexTemplate> =
+    LazyLock::new(|| serde_json::from_str(include_str!("otel_logs.json")).expect("a valid template"));
 
 /// What a template says about itself.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -78,6 +83,9 @@ pub trait Template: Entry + Sized {
     /// Checks a template that has just been put among the others.
     fn check(&self, name: &str, templates: &Templates) -> Result<()>;
 
+    /// The patterns of the indices to which it may give an alias.
+    fn aliased_patterns(&self, templates: &Templates) -> Result<Vec<String>>;
+
     fn parse(definition: Value) -> Result<Self> {
         let mut options = Options::new(PARSE_ERROR, Self::KIND, definition)?;
         let template = Self::take(&mut options)?;
@@ -128,6 +136,11 @@ impl Template for IndexTemplate {
         }
         templates.try_out(name, self).map(drop)
     }
+
+    fn aliased_patterns(&self, templates: &Templates) -> Result<Vec<String>> {
+        let has_aliases = templates.layers_of(self)?.iter().any(|layer| !layer.aliases.is_empty());
+        Ok(if has_aliases { self.index_patterns.clone() } else { Vec::new() })
+    }
 }
 
 impl IndexTemplate {
@@ -156,8 +169,13 @@ impl Template for ComponentTemplate {
 
     fn check(&self, name: &str, templates: &Templates) -> Result<()> {
         compose(TRIAL_NAME, TRIAL_NAME, &[&self.template], false)?;
-        let mut users = templates.index.iter().filter(|(_, user)| user.composed_of.iter().any(|part| part == name));
+        let mut users = templates.in_force().filter(|(_, user)| user.composed_of.iter().any(|part| part == name));
         users.try_for_each(|(user_name, user)| templates.try_out(user_name, user).map(drop))
+    }
+
+    /// Any index template may be made of it.
+    fn aliased_patterns(&self, _: &Templates) -> Result<Vec<String>> {
+        Ok(if self.template.aliases.is_empty() { Vec::new() } else { vec!["*".into()] })
     }
 }
 
@@ -184,6 +202,10 @@ impl Template for LegacyTemplate {
 
     fn check(&self, _: &str, _: &Templates) -> Result<()> {
         compose(TRIAL_NAME, TRIAL_NAME, &[&self.parts], false).map(drop)
+    }
+
+    fn aliased_patterns(&self, _: &Templates) -> Result<Vec<String>> {
+        Ok(if self.parts.aliases.is_empty() { Vec::new() } else { self.index_patterns.clone() })
     }
 }
 
@@ -250,13 +272,19 @@ impl Templates {
     }
 
     pub fn index_template(&self, name: &str) -> Option<&IndexTemplate> {
-        self.index.get(name).map(|template| &**template)
+        self.in_force().find(|(own, _)| *own == name).map(|(_, template)| template)
+    }
+
+    /// The built-in one comes first, so a stored one of the same priority wins.
+    fn in_force(&self) -> impl Iterator<Item = (&str, &IndexTemplate)> {
+        let built_in = (!self.index.contains_key(OTEL_LOGS)).then(|| (OTEL_LOGS, &*OTEL_LOGS_TEMPLATE));
+        built_in.into_iter().chain(self.index.iter().map(|(name, template)| (name.as_str(), &**template)))
     }
 
     /// The index template that applies to a name.
     pub fn winner(&self, name: &str) -> Option<(&str, &IndexTemplate)> {
-        let matching = self.index.iter().filter(|(_, template)| super::matches_any(&template.index_patterns, name));
-        matching.max_by_key(|(_, template)| template.rank()).map(|(name, template)| (name.as_str(), &**template))
+        let matching = self.in_force().filter(|(_, template)| super::matches_any(&template.index_patterns, name));
+        matching.max_by_key(|(_, template)| template.rank())
     }
 
     pub fn layers_of<'t>(&'t self, template: &'t IndexTemplate) -> Result<Vec<&'t Parts>> {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use sluicer_error::Result;
+use sluicer_rpc::metrics::{UPKEEP, label, outcome};
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
@@ -70,7 +71,10 @@ where
     let Ok(turn) = lock.clone().try_lock_owned() else { return };
     let (work, shard) = (work(shard.clone(), turn), shard.clone());
     tokio::spawn(async move {
-        match work.await {
+        let started = Instant::now();
+        let result = work.await;
+        UPKEEP.record(started.elapsed(), &[label("work", what), outcome(result.is_ok() || shard.is_closed())]);
+        match result {
             Ok(()) if shard.chores.lock().is_full(&shard.env) => shard.env.wake.notify_one(),
             Err(error) if !shard.is_closed() => {
                 tracing::warn!(shard = shard.folder, %error, "cannot {what}; trying again later");

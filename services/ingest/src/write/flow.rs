@@ -9,20 +9,23 @@ use foldhash::fast::RandomState;
 use parking_lot::Mutex;
 use sluicer_error::{Error, Result};
 use sluicer_proto::ingest::v1::BulkRequest;
+use sluicer_rpc::metrics::WRITE_BYTES;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 /// Of sources. Their columns and messages take a few times as much.
 const BUDGET_BYTES: usize = 128 << 20;
 const OVERHEAD_OF_AN_OPERATION: usize = 128;
-const PATIENCE: Duration = Duration::from_secs(5);
+const PATIENCE: Duration = Duration::from_secs(30);
 
 /// Bounds the bytes in flight. Requests get in in order of arrival, and one that is larger than it all runs alone.
 pub struct Budget(Arc<Semaphore>);
 
 impl Default for Budget {
     fn default() -> Self {
-        Self(Arc::new(Semaphore::new(BUDGET_BYTES)))
+        let room = Arc::new(Semaphore::new(BUDGET_BYTES));
+        WRITE_BYTES.follow(&room, |room| [((BUDGET_BYTES - room.available_permits()) as f64, None)]);
+        Self(room)
     }
 }
 

@@ -17,6 +17,7 @@ use sluicer_proto::internal::shard::v1::{
 use sluicer_rpc::{CallContext, Node, client, from_status, node_lost};
 use sluicer_search::{Environment, Executor, Parts, Session, Target, View};
 use sluicer_segment::{Bounds, PartReader, Reader, Unsealed};
+use sluicer_sql::Crew;
 use tokio::sync::oneshot;
 
 use crate::cursors::Cursors;
@@ -47,6 +48,8 @@ pub struct Opened {
     pub view: Arc<View>,
     pub session: Session,
     pub environment: Environment,
+    /// The nodes over which a large scan is spread.
+    pub crew: Option<Crew>,
     /// Dropping this releases the lease. Sending on it leaves the lease to a cursor.
     keeper: Option<oneshot::Sender<()>>,
 }
@@ -119,14 +122,16 @@ impl Engine {
         self.open_view(view, true).await
     }
 
-    async fn open_view(&self, view: View, is_cursor: bool) -> Result<Opened> {
+    pub async fn open_view(&self, view: View, is_cursor: bool) -> Result<Opened> {
         let lease = view.snapshot().lease.clone();
         let unsealed = Arc::new(Leased { node: self.node.clone(), context: CallContext::current(), lease, is_cursor });
         let parts = Storage { reader: self.reader.clone(), unsealed, summaries: self.summaries.clone() };
+        let catalog = self.catalog.current().await?;
         Ok(Opened {
+            crew: Crew::gather(&self.node, &catalog, &view)?,
             view: Arc::new(view),
             session: self.executor.session(Arc::new(parts)),
-            environment: Environment { now: Utc::now(), catalog: self.catalog.current().await? },
+            environment: Environment { now: Utc::now(), catalog },
             keeper: None,
         })
     }

@@ -9,7 +9,9 @@ mod feed;
 mod lookups;
 mod scan;
 mod search;
+mod searching;
 mod service;
+mod spread;
 mod sql;
 mod summaries;
 mod workflows;
@@ -33,7 +35,9 @@ pub async fn start(node: Node, catalog: Catalog, services: &mut Services) -> Res
     serve!(services, QueryServiceServer::new(Service(engine.clone())));
     serve!(services, ScanServiceServer::new(Service(engine.clone())));
     feed::serve(&engine, services);
-    workflows::serve(&engine, sql::serve(&engine, services), services);
+    let sql = sql::serve(&engine, services);
+    spread::serve(&engine, &sql, services);
+    workflows::serve(&engine, sql, services);
     let (cursors, summaries) = (engine.cursors.clone(), engine.summaries.clone());
     node.spawn(async move {
         loop {

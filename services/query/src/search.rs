@@ -5,29 +5,18 @@ use std::time::{Duration, Instant};
 
 use chrono::DateTime;
 use serde_json::{Value as Json, json};
+use sluicer_catalog::Privilege;
 use sluicer_error::{Error, Kind, Result};
 use sluicer_proto::query::v1 as pb;
 use sluicer_proto::query::v1::validate_query_response::Verdict;
-use sluicer_rpc::error_to_proto;
+use sluicer_rpc::{Creator, error_to_proto};
 use sluicer_search::{Page, Paging, PointInTime, Query, Request, Selection, View};
 
 use crate::blocking;
 use crate::cursors::{Cursor, Cursors, Scroll, missing, parse_keep_alive};
 use crate::engine::{Engine, Opened};
 use crate::lookups::parse;
-
-impl Opened {
-    /// Sluicer never answers with part of a result, so a search that runs out of time fails.
-    pub async fn search(&self, request: Request, paging: Paging) -> Result<Page> {
-        let timeout = request.timeout;
-        let search = self.session.search(self.view.clone(), request, self.environment.clone(), paging);
-        let Some(timeout) = timeout else { return search.await };
-        let late = |_| {
-            Error::new(Kind::Timeout, "search_timeout_exception", format!("the search took more than [{timeout:?}]"))
-        };
-        tokio::time::timeout(timeout, search).await.map_err(late)?
-    }
-}
+use crate::searching::Asked;
 
 impl Engine {
     pub async fn search(&self, call: pb::SearchRequest) -> Result<pb::SearchResponse> {
@@ -35,24 +24,24 @@ impl Engine {
         let body = self.resolve_lookups(parse(call.body).await?).await?;
         let scroll = self.keep_alive(call.scroll.as_deref()).await?.map(|keep_alive| (body.to_string(), keep_alive));
         let disables_total = body.get("track_total_hits").is_some_and(|track| track != true && track != "true");
-        let request = Request::parse(body)?;
+        let asked = self.read_search(body)?;
         let paging = Paging { typed_keys: call.typed_keys, ..Paging::default() };
         let names_indices =
             call.indices.as_ref().is_some_and(|indices| !indices.patterns.is_empty()) || !call.routing.is_empty();
-        let response = match (request.point_in_time.clone(), scroll) {
+        let response = match (asked.request.point_in_time.clone(), scroll) {
             (Some(_), Some(_)) => {
                 return Err(Error::validation("using [point in time] is not allowed in a scroll context"));
             }
             (Some(_), None) if names_indices => {
                 return Err(Error::validation("[indices] and [routing] cannot be used with point in time"));
             }
-            (Some(point), None) => self.search_point_in_time(point, request, paging).await?,
+            (Some(point), None) => self.search_point_in_time(point, asked, paging).await?,
             (None, Some((body, keep_alive))) => {
-                check_scrollable(&request, disables_total)?;
-                self.start_scroll(self.open(call.indices, &call.routing).await?, body, request, paging, keep_alive)
+                check_scrollable(&asked.request, disables_total)?;
+                self.start_scroll(self.open(call.indices, &call.routing).await?, body, asked, paging, keep_alive)
                     .await?
             }
-            (None, None) => self.open(call.indices, &call.routing).await?.search(request, paging).await?.response,
+            (None, None) => self.open(call.indices, &call.routing).await?.search(asked, paging).await?.response,
         };
         Ok(pb::SearchResponse { took_millis: started.elapsed().as_millis() as u64, ..response })
     }
@@ -71,17 +60,24 @@ impl Engine {
     }
 
     async fn create_cursor(&self, opened: Opened, scroll: Option<Scroll>, keep_alive: Duration) -> Result<String> {
-        let view = opened.view.clone();
+        let (view, creator) = (opened.view.clone(), Creator::current());
         let lease = view.snapshot().lease.clone();
-        let id = self.with_cursors(move |cursors| cursors.create(&view, scroll, keep_alive)).await?;
+        let id = self.with_cursors(move |cursors| cursors.create(&view, scroll, keep_alive, creator)).await?;
         opened.leave_leased();
         self.renew(&lease, keep_alive).await.map(|()| id)
     }
 
     async fn resume_cursor(&self, id: &str, keep_alive: Option<&str>) -> Result<(Cursor, Opened)> {
-        let wanted = parse_keep_alive(keep_alive.unwrap_or_default(), &*self.catalog.current().await?)?;
+        let catalog = self.catalog.current().await?;
+        let wanted = parse_keep_alive(keep_alive.unwrap_or_default(), &catalog)?;
         let own_id = id.to_owned();
         let (mut cursor, view) = self.with_cursors(move |cursors| cursors.get(&own_id)).await?;
+        if !Creator::current().owns(&cursor.creator()) {
+            return Err(missing(id));
+        }
+        // Its creator may have lost a privilege since.
+        let rights = catalog.caller_rights()?;
+        view.targets().iter().try_for_each(|target| rights.require_on(Privilege::Read, &target.record))?;
         // The default never shortens what an earlier call asked for.
         cursor.keep_for(if keep_alive.is_some() { wanted } else { wanted.max(cursor.time_left()) });
         let renewed = self.renew(&cursor.lease, cursor.time_left()).await;
@@ -96,7 +92,7 @@ impl Engine {
     async fn search_point_in_time(
         &self,
         point: PointInTime,
-        request: Request,
+        asked: Asked,
         paging: Paging,
     ) -> Result<pb::SearchResponse> {
         let (cursor, opened) = self.resume_cursor(&point.id, point.keep_alive.as_deref()).await?;
@@ -104,7 +100,7 @@ impl Engine {
             return Err(missing(&point.id));
         }
         self.save_cursor(point.id.clone(), cursor).await?;
-        Ok(pb::SearchResponse { pit_id: Some(point.id), ..opened.search(request, paging).await?.response })
+        Ok(pb::SearchResponse { pit_id: Some(point.id), ..opened.search(asked, paging).await?.response })
     }
 
     pub async fn open_point_in_time(&self, call: pb::OpenPointInTimeRequest) -> Result<pb::OpenPointInTimeResponse> {
@@ -119,12 +115,12 @@ impl Engine {
         &self,
         opened: Opened,
         body: String,
-        mut request: Request,
+        mut asked: Asked,
         paging: Paging,
         keep_alive: Duration,
     ) -> Result<pb::SearchResponse> {
-        request.total_limit = Some(u64::MAX);
-        let Page { response, last_key } = opened.search(request, paging).await?;
+        asked.request.total_limit = Some(u64::MAX);
+        let Page { response, last_key } = opened.search(asked, paging).await?;
         let scroll = Scroll {
             body,
             now_millis: opened.environment.now.timestamp_millis(),
@@ -145,8 +141,8 @@ impl Engine {
         let (mut cursor, mut opened) = self.resume_cursor(&id, call.scroll.as_deref()).await?;
         let scroll = cursor.scroll.as_mut().ok_or_else(|| missing(&id))?;
         opened.environment.now = DateTime::from_timestamp_millis(scroll.now_millis).unwrap_or_default();
-        let request = Request::parse(parse(scroll.body.clone()).await?)?.for_later_page();
-        let page = opened.search(request, Paging { after: scroll.after.clone(), ..Paging::default() }).await?;
+        let asked = self.read_search(parse(scroll.body.clone()).await?)?.for_later_page();
+        let page = opened.search(asked, Paging { after: scroll.after.clone(), ..Paging::default() }).await?;
         scroll.after = page.last_key.or(scroll.after.take());
         let (total, scroll_id) = (Some(scroll.total), Some(id.clone()));
         match call.scroll {
@@ -158,8 +154,12 @@ impl Engine {
     }
 
     pub async fn close_cursors(&self, call: pb::CloseCursorsRequest) -> Result<pb::CloseCursorsResponse> {
+        let may_close = self.catalog.overseer().await?;
         let remove = move |cursors: &Cursors| {
-            let ids = if call.all_scrolls { cursors.ids_where(|cursor| cursor.scroll.is_some())? } else { call.ids };
+            let is_chosen =
+                |cursor: &Cursor| may_close(&cursor.creator()) && (!call.all_scrolls || cursor.scroll.is_some());
+            let mut ids = cursors.ids_where(is_chosen)?;
+            ids.retain(|id| call.all_scrolls || call.ids.contains(id));
             ids.iter().filter_map(|id| cursors.remove(id).transpose()).collect::<Result<Vec<_>>>()
         };
         let removed = self.with_cursors(remove).await?;
@@ -180,8 +180,8 @@ impl Engine {
     pub async fn count(&self, call: pb::CountRequest) -> Result<pb::CountResponse> {
         let mut body = json!({"size": 0, "track_total_hits": true, "terminate_after": call.terminate_after});
         body["query"] = self.query_json(call.query).await?;
-        let request = Request::parse(body)?;
-        let found = self.open(call.indices, &call.routing).await?.search(request, Paging::default()).await?.response;
+        let asked = self.read_search(body)?;
+        let found = self.open(call.indices, &call.routing).await?.search(asked, Paging::default()).await?.response;
         Ok(pb::CountResponse { count: found.total(), shards: found.shards, terminated_early: found.terminated_early })
     }
 

@@ -28,13 +28,13 @@ mod text;
 mod view;
 
 pub use aggregations::AggregationInput;
-pub use exec::{Consumer, Executor, LastRead, Parts, RowSet, ScanOptions, Session, Slice, Worker};
+pub use exec::{Consumer, Executor, LastRead, Parts, RowSet, ScanOptions, Session, Share, Slice, Worker, divide};
 pub use index::Environment;
 pub use query::Query;
 pub use reading::{BoundField, Condition};
 pub use request::{PointInTime, Request};
 pub use rows::{Rows, SingleValued};
-pub use search::{Page, Paging};
+pub use search::{Page, Paging, Search};
 pub use selection::Selection;
 pub use source::values_at;
 pub use view::{Place, Target, View};

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use arrow::buffer::BooleanBuffer;
 use bytes::Bytes;
-use futures::TryStreamExt;
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt};
 use prost::Message;
 use sluicer_aggregate::State;
 use sluicer_error::{Error, Kind, Result};
@@ -15,7 +16,7 @@ use crate::exec::Worker;
 use crate::filter::Filter;
 use crate::hits::{Entry, Fetcher, Order, Top};
 use crate::request::{FieldRequest, SortBy, SortSpec};
-use crate::{Consumer, Environment, Query, Request, Rows, ScanOptions, Selection, Session, View, bind};
+use crate::{Consumer, Environment, Query, Request, Rows, ScanOptions, Selection, Session, Slice, View, bind};
 
 /// How a search is being used.
 #[derive(Clone, Debug, Default)]
@@ -40,18 +41,37 @@ impl Session {
         environment: Environment,
         paging: Paging,
     ) -> Result<Page> {
-        let (search, parts) = self
-            .run(move |worker| {
-                worker.forget_charges();
-                let search = Search::new(worker, view, request, environment, paging).map_err(shard_failure)?;
-                let parts = search.selection.parts_to_read(worker, search.scan_options())?;
-                Ok((Arc::new(search), parts))
-            })
-            .await?;
+        let (search, slices) = self.prepare(view, request, environment, paging).await?;
+        let partials = self.partials(&search, &slices)?.try_collect().await?;
+        self.finish(search, partials).await
+    }
+
+    /// The first step of a search. Also gives the slices that it must scan.
+    pub async fn prepare(
+        &self,
+        view: Arc<View>,
+        request: Request,
+        environment: Environment,
+        paging: Paging,
+    ) -> Result<(Arc<Search>, Vec<Slice>)> {
+        let prepare = move |worker: &Worker| {
+            worker.forget_charges();
+            let search = Search::new(worker, view, request, environment, paging).map_err(shard_failure)?;
+            let slices = search.selection.slices(worker, search.scan_options())?;
+            Ok((Arc::new(search), slices))
+        };
+        self.run(prepare).await
+    }
+
+    /// The second step, which any node that has prepared the same search can take for some of the slices.
+    pub fn partials(&self, search: &Arc<Search>, slices: &[Slice]) -> Result<BoxStream<'static, Result<Bytes>>> {
         let shared = search.clone();
-        let partials =
-            self.scan_parts(&search.selection, &parts, search.scan_options(), move || Collector::new(&shared))?;
-        let partials: Vec<Bytes> = partials.try_collect().await.map_err(shard_failure)?;
+        let start = move || Collector::new(&shared);
+        Ok(self.scan_slices(&search.selection, slices, search.scan_options(), start)?.map_err(shard_failure).boxed())
+    }
+
+    /// The last step, with the partial results of all the slices.
+    pub async fn finish(&self, search: Arc<Search>, partials: Vec<Bytes>) -> Result<Page> {
         self.run(move |worker| search.finish(worker, partials)).await.map_err(shard_failure)
     }
 }
@@ -68,7 +88,8 @@ pub(crate) fn shard_failure(cause: Error) -> Error {
     error.with("phase", "query").with("grouped", true).with("failed_shards", failure).caused_by(cause)
 }
 
-struct Search {
+/// A request, bound to a view.
+pub struct Search {
     request: Request,
     paging: Paging,
     selection: Arc<Selection>,
@@ -127,6 +148,17 @@ impl Search {
             paging,
             order,
         })
+    }
+
+    pub fn selection(&self) -> &Arc<Selection> {
+        &self.selection
+    }
+
+    /// Not if its rows must be seen in order, or if it reads no column, as a count of all documents does.
+    pub fn is_worth_spreading(&self) -> bool {
+        let Request { query, size, terminate_after, .. } = &self.request;
+        let sorts = *size > 0 && !self.order.is_by_address();
+        terminate_after.is_none() && (self.aggregations.is_some() || sorts || !matches!(query, Query::All))
     }
 
     fn scan_options(&self) -> ScanOptions {

@@ -98,9 +98,16 @@ impl Engine {
 
     /// What one query starts from: the functions, a runtime with its share of the memory, and the size of that.
     pub(crate) fn session(&self) -> Result<(SessionState, RuntimeEnv, usize)> {
-        let (state, runtime) = self.shared.get_or_init(|| self.prepare()).as_ref().map_err(Error::clone)?;
+        Ok((self.shared()?.0.clone(), self.runtime()?, self.query_bytes))
+    }
+
+    pub(crate) fn runtime(&self) -> Result<RuntimeEnv> {
         let memory_pool = Arc::new(QueryPool::new(&self.pool, self.query_bytes));
-        Ok((state.clone(), RuntimeEnv { memory_pool, ..runtime.clone() }, self.query_bytes))
+        Ok(RuntimeEnv { memory_pool, ..self.shared()?.1.clone() })
+    }
+
+    fn shared(&self) -> Result<&(SessionState, RuntimeEnv)> {
+        self.shared.get_or_init(|| self.prepare()).as_ref().map_err(Error::clone)
     }
 
     fn prepare(&self) -> Result<(SessionState, RuntimeEnv)> {

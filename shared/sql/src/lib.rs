@@ -4,11 +4,13 @@
 //! 2. The caller's [`Indices`] opens each of them, and `table` describes them as tables.
 //! 3. `syntax` rewrites dotted names, parameters and Elasticsearch's spellings into what DataFusion plans.
 //! 4. `planner` builds the plan, whose scans filter and read through `sluicer_search`.
+//! 5. In a cluster, `spread` runs a large plan on several nodes.
 //!
 //! `pinot` adds its own steps for that dialect, and gives its functions to ingestion too.
 //!
 //! Every step runs on threads kept for SQL, so a heavy query delays only other SQL.
 
+mod describe;
 mod engine;
 mod error;
 mod functions;
@@ -17,11 +19,13 @@ mod pinot;
 mod planner;
 mod rewrite;
 mod show;
+mod spread;
 mod syntax;
 mod table;
 #[cfg(test)]
 mod tests;
 mod width;
+mod window;
 pub mod workflow;
 
 use std::collections::BTreeMap;
@@ -34,8 +38,10 @@ use sluicer_datetime::Zone;
 use sluicer_error::Result;
 use sluicer_search::{Environment, Session, View};
 
+pub use describe::Description;
 pub use engine::{Answer, Engine, MAX_IDLE};
 pub use pinot::{PINOT_TYPE, Progress, Transforms};
+pub use spread::{Crew, Host, WorkerService};
 pub use table::sql_type;
 
 #[derive(Clone, Debug, Default)]
@@ -69,6 +75,8 @@ pub trait Source: Send + Sync {
     fn view(&self) -> &Arc<View>;
     fn session(&self) -> &Session;
     fn environment(&self) -> &Environment;
+    /// The nodes over which a large scan of them is spread.
+    fn crew(&self) -> Option<&Crew>;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

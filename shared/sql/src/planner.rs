@@ -32,7 +32,7 @@ use datafusion::sql::planner::SqlToRel;
 use datafusion::sql::sqlparser::ast;
 
 use crate::error::{into_plan, too_much_memory};
-use crate::functions::{self, Guard, make_steady};
+use crate::functions::{self, CheckArithmetic, Guard};
 use crate::rewrite::Adjust;
 use crate::table::Tables;
 use crate::width;
@@ -54,13 +54,18 @@ pub(crate) fn base_state() -> SessionState {
     options.sql_parser.map_string_types_to_utf8view = false;
     let mut scalar = SessionStateDefaults::default_scalar_functions();
     scalar.push(functions::histogram());
+    scalar.extend(functions::checked_operators());
+    let mut aggregates = SessionStateDefaults::default_aggregate_functions();
+    aggregates.retain(|function| function.name() != "sum");
+    aggregates.push(functions::sum());
     SessionStateBuilder::new()
         .with_config(config)
         .with_expr_planners(SessionStateDefaults::default_expr_planners())
         .with_scalar_functions(scalar)
         .with_higher_order_functions(SessionStateDefaults::default_higher_order_functions())
-        .with_aggregate_functions(SessionStateDefaults::default_aggregate_functions())
+        .with_aggregate_functions(aggregates)
         .with_window_functions(SessionStateDefaults::default_window_functions())
+        .with_analyzer_rule(Arc::new(ApplyFunctionRewrites::new(vec![Arc::new(CheckArithmetic)])))
         .build()
 }
 
@@ -79,6 +84,10 @@ impl Planner {
         execution.time_zone = Some(tables.zone().to_string());
         execution.target_partitions = execution.target_partitions.min(query_bytes / PARTITION_BYTES).max(1);
         execution.sort_spill_reservation_bytes = execution.sort_spill_reservation_bytes.min(query_bytes / 32);
+        // No scan of ours takes such a filter, and a stage on another node could not feed it.
+        let optimizer = &mut state.config_mut().options_mut().optimizer;
+        optimizer.enable_join_dynamic_filter_pushdown &= tables.crew().is_none();
+        optimizer.enable_aggregate_dynamic_filter_pushdown &= tables.crew().is_none();
         state.mark_start_execution();
         Self {
             state,
@@ -105,7 +114,7 @@ impl Planner {
 
     pub fn optimize(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
         let rewrites = ApplyFunctionRewrites::new(vec![Arc::new(Adjust), Arc::new(Guard(self.step_bytes))]);
-        make_steady(self.state.optimize(&rewrites.analyze(plan, self.options())?)?)
+        self.state.optimize(&rewrites.analyze(plan, self.options())?)
     }
 
     pub async fn physical(
@@ -136,11 +145,21 @@ impl Planner {
     pub async fn start(&self, plan: LogicalPlan, runtime: RuntimeEnv) -> Result<SendableRecordBatchStream> {
         let optimized = self.optimize(plan)?;
         let (mut plan, mut context) = self.physical(optimized.clone(), runtime.clone()).await?;
+        if let (LogicalPlan::Explain(explain), Some(crew)) = (&optimized, self.tables.crew())
+            && let Ok((explained, _)) = self.physical((*explain.plan).clone(), runtime.clone()).await
+        {
+            let explained = width::check_copied_rows(explained, STEPS_A_QUERY * self.step_bytes)?;
+            return crew.explain(execute_stream(plan, context.clone())?, &explained, &context, self.step_bytes).await;
+        }
         let most_rows = width::most_rows(&plan, &context, self.step_bytes).await?;
         if most_rows < context.session_config().batch_size() {
             (plan, context) = self.in_batches_of(most_rows, &optimized, runtime).await?;
         }
-        execute_stream(width::check_copied_rows(plan, STEPS_A_QUERY * self.step_bytes)?, context)
+        let plan = width::check_copied_rows(plan, STEPS_A_QUERY * self.step_bytes)?;
+        match self.tables.crew() {
+            Some(crew) => Ok(crew.clone().execute(plan, context, self.step_bytes)),
+            None => execute_stream(plan, context),
+        }
     }
 
     fn series_table(&self, values: &ArrayRef) -> Result<Arc<dyn TableSource>> {
@@ -166,7 +185,9 @@ impl Planner {
             .with_query_execution_start_time(self.state.execution_props().query_execution_start_time);
         let guarded = expr.transform_up(|expr| Ok(Guard(self.step_bytes).apply(expr)))?.data;
         let simplifier = ExprSimplifier::new(context.build());
-        simplifier.simplify(simplifier.coerce(guarded, &DFSchema::empty())?)
+        let no_columns = DFSchema::empty();
+        let typed = simplifier.coerce(guarded, &no_columns)?;
+        simplifier.simplify(typed.transform_up(|expr| Ok(CheckArithmetic::apply(expr, &no_columns)))?.data)
     }
 }
 
@@ -304,7 +325,7 @@ impl ContextProvider for Planner {
     }
 
     fn udf_names(&self) -> Vec<String> {
-        self.state.scalar_functions().keys().cloned().collect()
+        self.state.scalar_functions().keys().filter(|name| !name.starts_with(functions::HIDDEN)).cloned().collect()
     }
 
     fn higher_order_function_names(&self) -> Vec<String> {

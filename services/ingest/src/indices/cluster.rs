@@ -13,12 +13,13 @@ const REQUIRES_NAME: &str = "action.destructive_requires_name";
 pub const POLL_INTERVAL: &str = "indices.lifecycle.poll_interval";
 
 /// The settings that Sluicer acts on, with their defaults. To leave out `REQUIRES_NAME` is a third choice.
-const EFFECTIVE: [(&str, Type, Option<&str>); 5] = [
+const EFFECTIVE: [(&str, Type, Option<&str>); 6] = [
     (AUTO_CREATE, Type::Text, Some("true")),
     (REQUIRES_NAME, Type::Flag, None),
     (POLL_INTERVAL, Type::Time, Some("1m")),
     ("search.default_keep_alive", Type::Time, Some("5m")),
     ("search.max_keep_alive", Type::Time, Some("24h")),
+    ("search.rows_per_node", Type::Count(1, i64::MAX), Some("250000")),
 ];
 
 /// Notes, and the tuning of things that Sluicer lacks. They are kept.

@@ -8,7 +8,7 @@ use sluicer_error::{Error, Result};
 use sluicer_proto::common::v1::{Expand, IndexSelector};
 use sluicer_rpc::CallContext;
 use sluicer_search::{Environment, Session, View};
-use sluicer_sql::{Indices, Source, TableKind};
+use sluicer_sql::{Crew, Indices, Source, TableKind};
 use tokio::runtime::Handle;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -68,5 +68,9 @@ impl Source for Opened {
 
     fn environment(&self) -> &Environment {
         &self.environment
+    }
+
+    fn crew(&self) -> Option<&Crew> {
+        self.crew.as_ref()
     }
 }

@@ -4,6 +4,7 @@
 //! it. So a clause that no row reaches reads nothing, and the async threads stay free. A semaphore bounds those threads.
 
 mod scan;
+mod share;
 
 use std::sync::Arc;
 use std::thread::available_parallelism;
@@ -23,6 +24,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::AbortOnDropHandle;
 
 pub use self::scan::{Consumer, LastRead, RowSet, ScanOptions, Slice};
+pub use self::share::{Share, divide};
 
 /// More threads than cores, since some wait for storage.
 const THREADS_A_CORE: usize = 4;

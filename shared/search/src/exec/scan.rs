@@ -35,6 +35,8 @@ const SLICE_ROWS: u32 = 1 << 18;
 const SHORT_SLICE_ROWS: u32 = 1 << 14;
 /// Fewer rows are not worth another thread.
 const PARTITION_ROWS: usize = 1 << 15;
+/// A slice starts at a multiple of this many rows, which is a word of a bitmap.
+pub(super) const ALIGNMENT: usize = 64;
 /// After this long, a partition lets other queries have its thread.
 const TURN: Duration = Duration::from_millis(50);
 
@@ -69,6 +71,21 @@ pub struct ScanOptions {
 pub struct Slice {
     pub part: usize,
     pub rows: Range<u32>,
+}
+
+impl Slice {
+    /// The rows of all of them.
+    pub fn count(slices: &[Self]) -> usize {
+        slices.iter().map(|slice| slice.rows.len()).sum()
+    }
+}
+
+impl Selection {
+    /// The whole of each part that may have a matching row.
+    pub(crate) fn slices(&self, worker: &Worker, options: ScanOptions) -> Result<Vec<Slice>> {
+        let whole = |part| Slice { part, rows: 0..self.view().part(part).rows };
+        Ok(self.parts_to_read(worker, options)?.into_iter().map(whole).collect())
+    }
 }
 
 /// The partial stage of a computation. Each partition has its own.
@@ -117,15 +134,19 @@ impl Session {
         options: ScanOptions,
         start: impl Fn() -> C + Send + Sync + 'static,
     ) -> Result<BoxStream<'static, Result<Bytes>>> {
-        let selected = selection.clone();
-        let parts = self.run(move |worker| selected.parts_to_read(worker, options)).await?;
-        self.scan_parts(selection, &parts, options, start)
+        self.scan_slices(selection, &self.slices(selection, options).await?, options, start)
     }
 
-    /// The slices that a scan would read, dealt out to partitions, for a plan that calls [`Session::read_slice`].
-    pub async fn partitions(&self, selection: &Arc<Selection>, options: ScanOptions) -> Result<Vec<Vec<Slice>>> {
-        let (selection, most) = (selection.clone(), self.most_partitions(options));
-        self.run(move |worker| Ok(deal(&selection, &selection.parts_to_read(worker, options)?, options, most))).await
+    /// What a scan would read.
+    pub async fn slices(&self, selection: &Arc<Selection>, options: ScanOptions) -> Result<Vec<Slice>> {
+        let selection = selection.clone();
+        self.run(move |worker| selection.slices(worker, options)).await
+    }
+
+    /// Cuts slices short and deals them out to partitions, for a plan that calls [`Session::read_slice`].
+    pub fn partitions(&self, selection: &Selection, slices: &[Slice], options: ScanOptions) -> Vec<Vec<Slice>> {
+        let most = if options.one_partition { 1 } else { self.context.session_config().target_partitions() };
+        deal(selection, slices, options, most)
     }
 
     /// Calls `read` with a slice and its live rows that match, if there are any. Pass `last` on to the next call.
@@ -144,18 +165,15 @@ impl Session {
         self.run(filter_and_read).await
     }
 
-    fn most_partitions(&self, options: ScanOptions) -> usize {
-        if options.one_partition { 1 } else { self.context.session_config().target_partitions() }
-    }
-
-    pub(crate) fn scan_parts<C: Consumer>(
+    /// [`Session::scan`], for only these slices.
+    pub fn scan_slices<C: Consumer>(
         &self,
         selection: &Arc<Selection>,
-        parts: &[usize],
+        slices: &[Slice],
         options: ScanOptions,
         start: impl Fn() -> C + Send + Sync + 'static,
     ) -> Result<BoxStream<'static, Result<Bytes>>> {
-        let partitions = deal(selection, parts, options, self.most_partitions(options));
+        let partitions = self.partitions(selection, slices, options);
         let partitioning = Partitioning::UnknownPartitioning(partitions.len());
         let equivalences = EquivalenceProperties::new(MESSAGES.clone());
         let properties =
@@ -174,18 +192,17 @@ impl Session {
 }
 
 /// Gives each slice to the partition that has the fewest rows so far, so that all of them move through time together.
-fn deal(selection: &Selection, parts: &[usize], options: ScanOptions, most: usize) -> Vec<Vec<Slice>> {
-    let rows_of = |part: usize| selection.view().part(part).rows;
-    let total: usize = parts.iter().map(|&part| rows_of(part) as usize).sum();
+fn deal(selection: &Selection, slices: &[Slice], options: ScanOptions, most: usize) -> Vec<Vec<Slice>> {
+    let total = Slice::count(slices);
     let count = (total / PARTITION_ROWS).clamp(1, most);
     let longest = if options.short_slices || selection.reads_source() { SHORT_SLICE_ROWS } else { SLICE_ROWS };
-    let fair = if count == 1 { usize::MAX } else { (total / count / 2).next_multiple_of(64) };
+    let fair = if count == 1 { usize::MAX } else { (total / count / 2).next_multiple_of(ALIGNMENT) };
     let step = fair.min(longest as usize);
-    let cut = |&part: &usize| {
-        let end = rows_of(part);
-        (0..end).step_by(step).map(move |start| Slice { part, rows: start..end.min(start.saturating_add(step as u32)) })
+    let cut = |Slice { part, rows }: Slice| {
+        let end = rows.end;
+        rows.step_by(step).map(move |start| Slice { part, rows: start..end.min(start.saturating_add(step as u32)) })
     };
-    let mut slices: Vec<Slice> = parts.iter().flat_map(cut).collect();
+    let mut slices: Vec<Slice> = slices.iter().cloned().flat_map(cut).collect();
     if options.newest_first {
         slices.reverse();
     }

@@ -12,12 +12,12 @@ use std::sync::{Arc, LazyLock};
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::common::{DataFusionError, Result, ScalarValue, internal_err, plan_err};
 use datafusion::logical_expr::{
-    ColumnarValue, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDFImpl, Signature, TypeSignature, Volatility,
+    ColumnarValue, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, TypeSignature, Volatility,
 };
 use sluicer_error::Error;
 
 use super::columns::{Builder, Cells};
-use super::functions::{GROUPS, INNER};
+use super::functions::{GROUPS, INNER, SUMMARIES};
 use super::spec::{ByRow, Row, Shape, Spec, canonical};
 use super::value::Value;
 use crate::error::{bad_value, into_plan, too_much_memory};
@@ -116,6 +116,14 @@ impl Function {
     fn blame(&self, cause: &Error) -> Error {
         self.explain(bad_value(cause.reason()))
     }
+}
+
+/// The function that has this name in a query's plan.
+pub(crate) fn lowered_function(name: &str) -> Option<ScalarUDF> {
+    let Some((own, output)) = name.strip_prefix(PREFIX).and_then(|rest| rest.split_once(':')) else {
+        return SUMMARIES.iter().find(|function| function.name() == name).cloned();
+    };
+    Some(Function::named(own, false)?.with_output(output.parse().ok()?).into())
 }
 
 pub(super) fn check_batch(function: &str, bytes: usize) -> Result<()> {

@@ -35,6 +35,7 @@ use sluicer_error::Result;
 use sluicer_proto::query::v1::SqlStatistics;
 
 pub(crate) use self::columns::convert;
+pub(crate) use self::function::lowered_function;
 pub(crate) use self::functions::element_test;
 pub use self::ingest::Transforms;
 pub(crate) use self::query::start;

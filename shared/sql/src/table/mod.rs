@@ -6,6 +6,7 @@
 mod arrays;
 mod declared;
 mod filter;
+mod recipe;
 mod scan;
 mod types;
 
@@ -27,11 +28,12 @@ use sluicer_mapping::Field;
 use sluicer_search::{Query, Selection, View};
 
 use self::filter::Searched;
-pub(crate) use self::scan::IndexScanExec;
+pub(crate) use self::recipe::Recipe;
 use self::scan::Sources;
+pub(crate) use self::scan::{IndexScanExec, leaf_properties};
 pub use self::types::sql_type;
 use crate::error::{into_plan, verification};
-use crate::{Indices, Request, Source};
+use crate::{Crew, Indices, Request, Source};
 
 /// The key in a field's metadata that marks its text as JSON.
 pub(crate) const IS_JSON: &str = "pinot.json";
@@ -72,6 +74,11 @@ impl Tables {
 
     pub fn all(&self) -> impl Iterator<Item = &Table> {
         self.by_name.values()
+    }
+
+    /// That of the largest table, whose parts are most worth finding cached.
+    pub fn crew(&self) -> Option<&Crew> {
+        self.all().max_by_key(|table| table.view().part_count())?.source.crew()
     }
 
     pub fn sources(&self) -> Sources {
@@ -246,13 +253,12 @@ impl Table {
         Some(Column { mapped_as: first.field_type.name(), searched, ..Column::new(name, data_type, Origin::Field) })
     }
 
-    /// The rows that pass the request's filter and all of `filters`.
-    fn select(&self, filters: &[Expr]) -> Result<Selection> {
+    /// The query for the rows that pass the request's filter and all of `filters`.
+    fn query(&self, filters: &[Expr]) -> Result<Option<Json>> {
         let translate =
             |expr| filter::translate(self, expr).ok_or_else(|| Error::internal(format!("cannot search for {expr}")));
         let clauses = filters.iter().map(translate).chain(self.filter.clone().map(Ok)).collect::<Result<Vec<_>>>()?;
-        let query = if clauses.is_empty() { Query::All } else { Query::parse(json!({"bool": {"filter": clauses}}))? };
-        Selection::new(self.source.view().clone(), &query, &self.runtime_mappings, self.source.environment().clone())
+        Ok((!clauses.is_empty()).then(|| json!({"bool": {"filter": clauses}})))
     }
 }
 
@@ -290,12 +296,16 @@ impl TableProvider for Table {
         filters: &[Expr],
         limit: Option<usize>,
     ) -> PlanResult<Arc<dyn ExecutionPlan>> {
-        let columns = projection.map_or_else(
-            || self.columns.iter().collect(),
-            |kept| Vec::from_iter(kept.iter().map(|&at| &self.columns[at])),
-        );
-        let selection = self.select(filters).map_err(into_plan)?;
-        Ok(Arc::new(IndexScanExec::plan(self, selection, &columns, limit).await.map_err(into_plan)?))
+        let recipe = Recipe {
+            table: self.name.clone(),
+            query: self.query(filters).map_err(into_plan)?,
+            runtime_mappings: self.runtime_mappings.clone(),
+            columns: projection
+                .map_or_else(|| self.columns.clone(), |kept| kept.iter().map(|&at| self.columns[at].clone()).collect()),
+            limit,
+            is_lenient: self.is_lenient,
+        };
+        Ok(Arc::new(IndexScanExec::plan(recipe, &*self.source, self.scanned()).await.map_err(into_plan)?))
     }
 }
 

@@ -22,9 +22,9 @@ use futures::stream::BoxStream;
 use futures::{TryStreamExt, stream};
 use sluicer_error::Result;
 use sluicer_mapping::Field;
-use sluicer_search::{BoundField, Condition, LastRead, Query, Rows, ScanOptions, Selection, Slice};
+use sluicer_search::{BoundField, Condition, LastRead, Query, Rows, Selection, Slice};
 
-use super::{Column, Origin, Table, arrays, schema_of};
+use super::{Column, Origin, Recipe, arrays, schema_of};
 use crate::Source;
 use crate::error::{bad_value, into_plan};
 
@@ -35,9 +35,11 @@ const BATCH_BYTES: usize = 8 << 20;
 pub(crate) struct Sources(pub HashMap<String, Arc<dyn Source>>);
 
 pub(crate) struct IndexScanExec {
-    table: String,
-    selection: Arc<Selection>,
-    partitions: Vec<Vec<Slice>>,
+    pub recipe: Recipe,
+    pub selection: Arc<Selection>,
+    /// All that it reads, before it was dealt out.
+    pub slices: Vec<Slice>,
+    pub partitions: Vec<Vec<Slice>>,
     shape: Arc<Shape>,
     properties: Arc<PlanProperties>,
 }
@@ -66,38 +68,57 @@ enum Loaded {
 }
 
 impl IndexScanExec {
-    pub(super) async fn plan(
-        table: &Table,
-        selection: Selection,
-        columns: &[&Column],
-        limit: Option<usize>,
+    /// `scanned` will count the rows that it passes on.
+    pub(super) async fn plan(recipe: Recipe, source: &dyn Source, scanned: Arc<AtomicU64>) -> Result<Self> {
+        let selection = recipe.select(source)?;
+        let slices = source.session().slices(&selection, recipe.options()).await?;
+        Self::new(recipe, source, (selection, slices), scanned)
+    }
+
+    /// The same scan on a worker, for some of its slices.
+    pub fn of_share(recipe: Recipe, source: &dyn Source, slices: Vec<Slice>) -> Result<Self> {
+        let selection = recipe.select(source)?;
+        Self::new(recipe, source, (selection, slices), Arc::default())
+    }
+
+    fn new(
+        recipe: Recipe,
+        source: &dyn Source,
+        (selection, slices): (Arc<Selection>, Vec<Slice>),
+        scanned: Arc<AtomicU64>,
     ) -> Result<Self> {
-        let bind = |column: &&Column| match &column.origin {
+        let bind = |column: &Column| match &column.origin {
             Origin::Field => Ok(Input::Field(selection.bind_field(&column.name))),
             Origin::Array(field) => Ok(Input::Field(selection.bind_field(field))),
             Origin::Declared { field, .. } => Ok(Input::Declared(field.clone(), column.default.clone())),
             Origin::Condition(query) => selection.bind_condition(&Query::parse(query.clone())?).map(Input::Condition),
             Origin::Conflict(error) => Err(error.clone()),
         };
-        let (schema, inputs) = (schema_of(columns.iter().copied()), columns.iter().map(bind).collect::<Result<_>>()?);
-        let options =
-            ScanOptions { short_slices: limit.is_some(), one_partition: limit.is_some(), ..ScanOptions::default() };
-        let selection = Arc::new(selection);
-        let partitions = table.source.session().partitions(&selection, options).await?;
-        let properties = PlanProperties::new(
-            EquivalenceProperties::new(schema.clone()),
-            Partitioning::UnknownPartitioning(partitions.len()),
-            EmissionType::Incremental,
-            Boundedness::Bounded,
-        );
-        let shape = Arc::new(Shape {
-            schema,
-            inputs,
-            limit: limit.unwrap_or(usize::MAX),
-            is_lenient: table.is_lenient,
-            scanned: table.scanned(),
-        });
-        Ok(Self { table: table.name.clone(), selection, partitions, shape, properties: Arc::new(properties) })
+        let (schema, inputs) = (schema_of(&recipe.columns), recipe.columns.iter().map(bind).collect::<Result<_>>()?);
+        let mut partitions = source.session().partitions(&selection, &slices, recipe.options());
+        // Only a plan for several partitions can be spread.
+        if recipe.limit.is_none() && source.crew().is_some_and(|crew| crew.nodes_for(&slices) > 1) {
+            partitions.resize(partitions.len().max(2), Vec::new());
+        }
+        let properties = leaf_properties(schema.clone(), partitions.len());
+        let limit = recipe.limit.unwrap_or(usize::MAX);
+        let shape = Arc::new(Shape { schema, inputs, limit, is_lenient: recipe.is_lenient, scanned });
+        Ok(Self { recipe, selection, slices, partitions, shape, properties })
+    }
+
+    pub fn scanned(&self) -> Arc<AtomicU64> {
+        self.shape.scanned.clone()
+    }
+
+    pub fn batches(
+        &self,
+        source: Arc<dyn Source>,
+        slices: Vec<Slice>,
+        batch_rows: usize,
+    ) -> BoxStream<'static, PlanResult<RecordBatch>> {
+        let shape = self.shape.clone();
+        let slices = self.read(source, slices, move |rows, matched| shape.clone().load(rows, matched, batch_rows));
+        Box::pin(slices.map_ok(|batches| stream::iter(batches.into_iter().flatten())).try_flatten())
     }
 
     /// At least the bytes of the text in any one row. It only looks at the columns, which the scan then finds cached.
@@ -113,24 +134,28 @@ impl IndexScanExec {
                 .map(|(input, _)| Ok(input.load(rows, matched)?.values().map_or(0, arrays::widest)))
                 .sum::<Result<usize>>()
         };
-        let partitions = (0..self.partitions.len()).map(|partition| self.read(partition, context, measure.clone()));
-        let widths = stream::select_all(partitions.collect::<PlanResult<Vec<_>>>()?);
+        let source = self.source(context)?;
+        let partitions =
+            self.partitions.iter().map(|slices| self.read(source.clone(), slices.clone(), measure.clone()));
+        let widths = stream::select_all(partitions);
         widths.try_fold(0, |most, width| std::future::ready(Ok(most.max(width.unwrap_or(0))))).await
     }
 
-    /// What `visit` makes of each slice of a partition that has matching rows.
+    fn source(&self, context: &TaskContext) -> PlanResult<Arc<dyn Source>> {
+        let (sources, table) = (context.session_config().get_extension::<Sources>(), &self.recipe.table);
+        let source = sources.and_then(|sources| sources.0.get(table).cloned());
+        source.ok_or_else(|| internal_datafusion_err!("the context has no source for [{table}]"))
+    }
+
+    /// What `visit` makes of each slice that has matching rows.
     fn read<T: Send + 'static>(
         &self,
-        partition: usize,
-        context: &TaskContext,
+        source: Arc<dyn Source>,
+        slices: Vec<Slice>,
         visit: impl Fn(&Rows<'_>, &BooleanBuffer) -> Result<T> + Clone + Send + 'static,
-    ) -> PlanResult<BoxStream<'static, PlanResult<Option<T>>>> {
-        let sources = context.session_config().get_extension::<Sources>();
-        let source = sources.and_then(|sources| sources.0.get(&self.table).cloned());
-        let source =
-            source.ok_or_else(|| internal_datafusion_err!("the context has no source for [{}]", self.table))?;
+    ) -> BoxStream<'static, PlanResult<Option<T>>> {
         let selection = self.selection.clone();
-        let start = (self.partitions[partition].clone().into_iter(), LastRead::default());
+        let start = (slices.into_iter(), LastRead::default());
         let slices = stream::try_unfold(start, move |(mut slices, last)| {
             let (source, selection, visit) = (source.clone(), selection.clone(), visit.clone());
             async move {
@@ -140,13 +165,19 @@ impl IndexScanExec {
                 Ok(Some((made, (slices, last))))
             }
         });
-        Ok(Box::pin(slices))
+        Box::pin(slices)
     }
 
     /// Before filtering.
     fn rows(&self) -> usize {
-        self.partitions.iter().flatten().map(|slice| slice.rows.len()).sum()
+        Slice::count(&self.slices)
     }
+}
+
+pub(crate) fn leaf_properties(schema: SchemaRef, partitions: usize) -> Arc<PlanProperties> {
+    let (equivalences, partitioning) =
+        (EquivalenceProperties::new(schema), Partitioning::UnknownPartitioning(partitions));
+    Arc::new(PlanProperties::new(equivalences, partitioning, EmissionType::Incremental, Boundedness::Bounded))
 }
 
 impl Input {
@@ -270,10 +301,8 @@ impl ExecutionPlan for IndexScanExec {
     }
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> PlanResult<SendableRecordBatchStream> {
-        let (shape, batch_rows) = (self.shape.clone(), context.session_config().batch_size());
-        let slices =
-            self.read(partition, &context, move |rows, matched| shape.clone().load(rows, matched, batch_rows))?;
-        let batches = slices.map_ok(|batches| stream::iter(batches.into_iter().flatten())).try_flatten();
+        let (slices, batch_rows) = (self.partitions[partition].clone(), context.session_config().batch_size());
+        let batches = self.batches(self.source(&context)?, slices, batch_rows);
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches)))
     }
 
@@ -300,6 +329,6 @@ impl DisplayAs for IndexScanExec {
 
 impl fmt::Debug for IndexScanExec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "IndexScanExec {}", self.table)
+        write!(f, "IndexScanExec {}", self.recipe.table)
     }
 }

@@ -5,7 +5,7 @@ use std::fmt::{Display, Write};
 use serde_json::{Value, json};
 use sluicer_error::Result;
 use sluicer_proto::query::v1::multi_search_response::item::Outcome;
-use sluicer_proto::query::v1::{Hit, MultiSearchResponse, SearchResponse};
+use sluicer_proto::query::v1::{Hit, MultiSearchResponse, SearchResponse, SearchStage};
 use sluicer_rpc::error_from_proto;
 
 use crate::rest::{Call, Reply};
@@ -59,8 +59,15 @@ impl Style {
         out.raw("hits", Some('{')).raw("total", total);
         out.raw("max_score", Some(json!(response.hits.first().and_then(|hit| hit.score)))).raw("hits", Some('['));
         response.hits.iter().for_each(|hit| write_hit(out, hit));
-        out.close("]}").raw("aggregations", response.aggregations.as_ref()).raw("status", status).close("}");
+        out.close("]}").raw("aggregations", response.aggregations.as_ref()).raw("profile", profile(&response.stages));
+        out.raw("status", status).close("}");
     }
+}
+
+/// Elasticsearch's clients expect `shards`, which has Lucene's timings there.
+fn profile(stages: &[SearchStage]) -> Option<Value> {
+    let stage = |SearchStage { name, node, rows }: &SearchStage| json!({"name": name, "node": node, "rows": rows});
+    (!stages.is_empty()).then(|| json!({"shards": [], "stages": Vec::from_iter(stages.iter().map(stage))}))
 }
 
 fn write_hit(out: &mut Writer, hit: &Hit) {

@@ -12,6 +12,7 @@ mod time;
 use datafusion::arrow::datatypes::DataType;
 
 pub(crate) use self::logic::element_test;
+pub(super) use self::summaries::SUMMARIES;
 pub(super) use self::text::regex;
 pub(super) use self::time::unit;
 use super::spec::{COMMON, DOUBLE, INT, Spec};

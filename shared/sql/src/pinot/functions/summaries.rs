@@ -13,11 +13,12 @@ use crate::pinot::types::list;
 
 type Summary = fn(&mut [f64], f64) -> Result<f64>;
 
+pub(in crate::pinot) static SUMMARIES: LazyLock<[ScalarUDF; 2]> =
+    LazyLock::new(|| [of_arrays("percentile_of", percentile), of_arrays("mode_of", mode)]);
+
 pub(super) fn summarise(mut call: Call) -> Result<Expr> {
-    static FUNCTIONS: LazyLock<[ScalarUDF; 2]> =
-        LazyLock::new(|| [of_arrays("percentile_of", percentile), of_arrays("mode_of", mode)]);
     let args = vec![call.take(0, &list(DataType::Float64)), call.take(1, &DataType::Float64)];
-    Ok(FUNCTIONS[call.shape.variant].call(args))
+    Ok(SUMMARIES[call.shape.variant].call(args))
 }
 
 /// An array without values gives null.

@@ -16,6 +16,8 @@ import (
 	"time"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/metadata"
 
 	common "example/sluicer/common/v1"
 	enrich "example/sluicer/enrich/v1"
@@ -75,11 +77,21 @@ func write(ctx context.Context, channel *grpc.ClientConn, index, pipeline string
 	}
 }
 
+// A server that requires credentials needs SLUICER_API_KEY, and its authority's certificate in SLUICER_CA.
+func connect(address string) (context.Context, *grpc.ClientConn) {
+	ctx, transport := context.Background(), grpc.WithInsecure()
+	if key := os.Getenv("SLUICER_API_KEY"); key != "" {
+		ctx = metadata.AppendToOutgoingContext(ctx, "authorization", "ApiKey "+key)
+		transport = grpc.WithTransportCredentials(must(credentials.NewClientTLSFromFile(os.Getenv("SLUICER_CA"), "")))
+	}
+	return ctx, must(grpc.Dial(address, transport))
+}
+
 func main() {
 	if len(os.Args) != 2 {
 		log.Fatal("give the gRPC address, such as 127.0.0.1:9400")
 	}
-	ctx, channel := context.Background(), must(grpc.Dial(os.Args[1], grpc.WithInsecure()))
+	ctx, channel := connect(os.Args[1])
 	defer channel.Close()
 
 	write(ctx, channel, "sensors", "", documents{

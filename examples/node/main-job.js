@@ -4,6 +4,7 @@
 //   node examples/node/main-job.js 127.0.0.1:9400
 
 import { randomUUID } from "node:crypto";
+import { readFileSync } from "node:fs";
 import { fileURLToPath } from "node:url";
 import { promisify } from "node:util";
 
@@ -35,7 +36,16 @@ const includeDirs = [fileURLToPath(new URL("../../proto", import.meta.url))];
 const definitions = loader.loadSync(FILES.map((file) => `sluicer/${file}.proto`), { includeDirs, enums: String, arrays: true });
 const { sluicer } = grpc.loadPackageDefinition(definitions);
 
-const connect = (Service) => new Service(process.argv[2] ?? "127.0.0.1:9400", grpc.credentials.createInsecure());
+// A server that requires credentials needs SLUICER_API_KEY, and its authority's certificate in SLUICER_CA.
+function credentials() {
+  if (!process.env.SLUICER_API_KEY) return grpc.credentials.createInsecure();
+  const metadata = new grpc.Metadata();
+  metadata.set("authorization", `ApiKey ${process.env.SLUICER_API_KEY}`);
+  const login = grpc.credentials.createFromMetadataGenerator((_, reply) => reply(null, metadata));
+  return grpc.credentials.createSsl(readFileSync(process.env.SLUICER_CA)).compose(login);
+}
+
+const connect = (Service) => new Service(process.argv[2] ?? "127.0.0.1:9400", credentials());
 const call = (Service, method, request) => promisify(Service.prototype[method]).call(connect(Service), request);
 
 async function write(index, batches, pipeline = "") {

@@ -6,9 +6,11 @@ PYTHONPATH=generated python examples/python/main_job.py 127.0.0.1:9400
 """
 
 import json
+import os
 import sys
 import uuid
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 import grpc
 from sluicer.common.v1.common_pb2 import IndexSelector
@@ -56,8 +58,18 @@ def write(channel: grpc.Channel, index: str, batches: Iterable[Iterable[object]]
                 print("rejected:", result.details.error.reason)
 
 
+def connect(address: str) -> grpc.Channel:
+    """A server that requires credentials needs SLUICER_API_KEY, and its authority's certificate in SLUICER_CA."""
+    if "SLUICER_API_KEY" not in os.environ:
+        return grpc.insecure_channel(address)
+    tls = grpc.ssl_channel_credentials(Path(os.environ["SLUICER_CA"]).read_bytes())
+    metadata = (("authorization", f"ApiKey {os.environ['SLUICER_API_KEY']}"),)
+    login = grpc.metadata_call_credentials(lambda _, reply: reply(metadata, None))
+    return grpc.secure_channel(address, grpc.composite_channel_credentials(tls, login))
+
+
 def main(address: str) -> None:
-    with grpc.insecure_channel(address) as channel:
+    with connect(address) as channel:
         write(channel, "sensors", [SENSORS])
         enrich = enrich_pb2_grpc.EnrichServiceStub(channel)
         enrich.PutPolicy(enrich_pb2.PutPolicyRequest(name="sensors", definition=json.dumps(POLICY)))

@@ -19,7 +19,11 @@ use sluicer_proto::query::v1::sql_value::Kind::{DoubleValue, TextValue};
 use sluicer_proto::query::v1::{ExecuteSqlRequest, WatchRequest};
 use sluicer_proto::transform::v1::transform_service_client::TransformServiceClient;
 use sluicer_proto::transform::v1::{CreateTransformRequest, StartTransformRequest};
-use tonic::transport::Channel;
+use tonic::metadata::AsciiMetadataValue;
+use tonic::service::Interceptor;
+use tonic::service::interceptor::InterceptedService;
+use tonic::transport::{Certificate, ClientTlsConfig, Endpoint};
+use tonic::{Request, Status};
 
 const POLICY: &str = r#"{"match": {"indices": "sensors", "match_field": "sensor", "enrich_fields": ["room"]}}"#;
 const PIPELINE: &str = r#"{"processors": [
@@ -30,6 +34,31 @@ const TRANSFORM: &str = r#"{
     "pivot": {
         "group_by": {"room": {"terms": {"field": "place.room.keyword"}}},
         "aggs": {"average": {"avg": {"field": "celsius"}}}}}"#;
+
+type Channel = InterceptedService<tonic::transport::Channel, Login>;
+
+#[derive(Clone)]
+struct Login(Option<AsciiMetadataValue>);
+
+impl Interceptor for Login {
+    fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
+        if let Some(key) = &self.0 {
+            request.metadata_mut().insert("authorization", key.clone());
+        }
+        Ok(request)
+    }
+}
+
+/// A server that requires credentials needs SLUICER_API_KEY, and its authority's certificate in SLUICER_CA.
+async fn connect(address: &str) -> Result<Channel> {
+    let Ok(key) = std::env::var("SLUICER_API_KEY") else {
+        return Ok(Channel::new(Endpoint::from_shared(format!("http://{address}"))?.connect().await?, Login(None)));
+    };
+    let authority = Certificate::from_pem(std::fs::read(std::env::var("SLUICER_CA").context("set SLUICER_CA")?)?);
+    let tls = ClientTlsConfig::new().ca_certificate(authority);
+    let endpoint = Endpoint::from_shared(format!("https://{address}"))?.tls_config(tls)?;
+    Ok(Channel::new(endpoint.connect().await?, Login(Some(format!("ApiKey {key}").parse()?))))
+}
 
 async fn write(channel: &Channel, index: &str, pipeline: &str, batches: Vec<Vec<Value>>) -> Result<()> {
     let (now, mut requests) = (SystemTime::UNIX_EPOCH.elapsed()?.as_nanos(), Vec::new());
@@ -62,7 +91,7 @@ fn readings(lines: &[&str]) -> Vec<Value> {
 #[tokio::main]
 async fn main() -> Result<()> {
     let address = std::env::args().nth(1).unwrap_or("127.0.0.1:9400".into());
-    let channel = Channel::from_shared(format!("http://{address}"))?.connect().await?;
+    let channel = connect(&address).await?;
 
     let sensors = [("s1", "cellar"), ("s2", "attic"), ("s3", "attic")];
     let sensors = sensors.map(|(sensor, room)| json!({"sensor": sensor, "room": room}));

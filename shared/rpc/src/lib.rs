@@ -40,7 +40,7 @@ pub use peers::Peers;
 pub use principal::{Creator, Principal};
 pub use role::Role;
 pub use roster::{Member, Roster};
-pub use server::{Gate, GrpcService, Services, listen, service_name};
+pub use server::{Gate, GrpcService, Services, service_name};
 pub use status::{IntoStatus, error_from_proto, error_to_proto, from_status, status};
 pub use trace::{Trace, start_tracing};
 pub use working::{Sled, Tree};

@@ -17,7 +17,7 @@ use tower::ServiceExt;
 
 use crate::status;
 
-/// How much of one call may be on its way, on every gRPC connection.
+/// How much of one call may be on its way between nodes.
 pub const STREAM_WINDOW: u32 = 4 << 20;
 
 /// Names the node that a request is meant for, since addresses are used again. On a reply, it is another's refusal.
@@ -61,7 +61,8 @@ impl Link {
             .connect_timeout(Duration::from_secs(2))
             .http2_keep_alive_interval(Duration::from_secs(10))
             .initial_stream_window_size(STREAM_WINDOW)
-            .initial_connection_window_size(4 * STREAM_WINDOW)
+            // The most that HTTP/2 allows, so that replies which are not being read never stall the others.
+            .initial_connection_window_size((1 << 31) - 1)
             .max_frame_size(1 << 20)
             .connect_lazy();
         let addressee = id.map(HeaderValue::from_str).transpose().map_err(Error::internal)?;

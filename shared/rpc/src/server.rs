@@ -1,41 +1,49 @@
-//! The server stack that every service shares: context, tracing, the deadline, a limit on calls, and error mapping.
+//! The server stack that every service shares: context, tracing, the deadline, privileges, a limit on calls, and error mapping.
 
 use std::collections::HashMap;
 use std::convert::Infallible;
 use std::panic::AssertUnwindSafe;
-use std::time::Duration;
+use std::sync::Arc;
 
 use futures::FutureExt;
-use http::{Request, Response};
+use futures::future::BoxFuture;
+use http::{Request, Response, Uri};
 use sluicer_error::{Error, Kind, Result};
-use tokio::net::TcpListener;
-use tokio_util::sync::CancellationToken;
 use tonic::Status;
 use tonic::body::Body;
 use tonic::server::NamedService;
-use tonic::transport::server::TcpIncoming;
 use tower::util::BoxCloneSyncService;
 use tower::{Service, ServiceBuilder, ServiceExt, service_fn};
-use tracing::Instrument;
 
-use crate::link::STREAM_WINDOW;
+use crate::messages::{MAX_PUBLIC_MESSAGE_BYTES, metered};
 use crate::peers::CatalogVersion;
-use crate::{CallContext, MAX_BODY_BYTES, MAX_MESSAGE_BYTES, Peers, Role, status};
+use crate::{Budget, CallContext, MAX_MESSAGE_BYTES, Peers, Role, status};
 
 /// For each service. Past it, a call is refused at once.
 const MAX_CALLS_IN_PROGRESS: usize = 2048;
 
 pub type GrpcService = BoxCloneSyncService<Request<Body>, Response<Body>, Infallible>;
 
+/// Says whether the current caller may call a public RPC. An internal one needs no check, since only nodes reach it.
+pub type Gate = Arc<dyn Fn(Uri) -> BoxFuture<'static, Result<()>> + Send + Sync>;
+
 /// The gRPC services of this process.
 pub struct Services {
     by_name: HashMap<&'static str, GrpcService>,
     catalog_version: CatalogVersion,
+    gate: Gate,
+    /// For the requests of all the public services.
+    budget: Budget,
 }
 
 impl Services {
-    pub fn new(peers: &Peers) -> Self {
-        Self { by_name: HashMap::new(), catalog_version: peers.catalog_version().clone() }
+    pub fn new(peers: &Peers, gate: Gate) -> Self {
+        Self {
+            by_name: HashMap::new(),
+            catalog_version: peers.catalog_version().clone(),
+            gate,
+            budget: Budget::default(),
+        }
     }
 
     #[doc(hidden)]
@@ -54,20 +62,27 @@ impl Services {
     }
 
     fn add_boxed(&mut self, name: &'static str, server: GrpcService) {
+        let server = if Role::is_public(name) { metered(server, self.budget.clone()) } else { server };
         let limited = ServiceBuilder::new().load_shed().concurrency_limit(MAX_CALLS_IN_PROGRESS).service(server);
         let catalog_version = self.catalog_version.clone();
+        let gate = Role::is_public(name).then(|| self.gate.clone());
         let stack = service_fn(move |request: Request<Body>| {
             let (limited, catalog_version) = (limited.clone(), catalog_version.clone());
             let context = CallContext::from_peer(request.headers());
-            let (span, deadline) = (context.span(request.uri().path(), request.headers()), context.deadline);
+            let (deadline, admitted) = (context.deadline, gate.as_ref().map(|gate| gate(request.uri().clone())));
             catalog_version.read(request.headers());
             let call = async move {
-                let handled = limited.oneshot(request).map(|reply| reply.map_err(|_| too_many_calls(name)));
+                let handled = async {
+                    if let Some(admitted) = admitted {
+                        admitted.await?;
+                    }
+                    limited.oneshot(request).await.map_err(|_| too_many_calls(name))
+                };
                 let mut response = guard(handled, deadline).await.unwrap_or_else(|error| status(error).into_http());
                 catalog_version.write(response.headers_mut());
                 Ok(response)
             };
-            context.scope(call).instrument(span)
+            context.scope(call)
         });
         let role = Role::serving(name).unwrap_or(Role::Gateway);
         self.by_name.insert(name, crate::observe_grpc(role, BoxCloneSyncService::new(stack)));
@@ -78,9 +93,8 @@ impl Services {
     }
 }
 
-pub(crate) fn message_limit(service: &str) -> usize {
-    // A body of short documents grows a little when each becomes a message.
-    if Role::is_public(service) { MAX_BODY_BYTES + MAX_BODY_BYTES / 4 } else { MAX_MESSAGE_BYTES }
+fn message_limit(service: &str) -> usize {
+    if Role::is_public(service) { MAX_PUBLIC_MESSAGE_BYTES } else { MAX_MESSAGE_BYTES }
 }
 
 fn too_many_calls(service: &str) -> Error {
@@ -103,20 +117,4 @@ pub fn service_name(request: &Request<Body>) -> &str {
 
 pub(crate) fn unknown_service(name: &str) -> Status {
     Status::unimplemented(format!("there is no service [{name}] at this address"))
-}
-
-/// Serves gRPC on `listener` until `shutdown`, and then until the calls in progress end.
-pub async fn listen(listener: TcpListener, service: GrpcService, shutdown: CancellationToken) -> Result<()> {
-    tonic::transport::Server::builder()
-        .initial_stream_window_size(STREAM_WINDOW)
-        .initial_connection_window_size(4 * STREAM_WINDOW)
-        .max_frame_size(1 << 20)
-        .http2_keepalive_interval(Some(Duration::from_secs(60)))
-        .serve_with_incoming_shutdown(
-            service,
-            TcpIncoming::from(listener).with_nodelay(Some(true)),
-            shutdown.cancelled(),
-        )
-        .await
-        .map_err(Error::internal)
 }

@@ -11,50 +11,62 @@ mod router;
 use std::sync::Arc;
 
 use axum::body::Body;
-use axum::serve::ListenerExt;
-pub use body::read as read_body;
+pub use body::{read as read_body, skip as discard_body};
 pub use call::{Call, parse_expand_wildcards};
 pub use filter_path::FilterPath;
-pub use guard::refuse_other_sites;
+pub use guard::{refuse_other_sites, relies_on_loopback};
+use http::request::Parts;
 use http::{Request, Response};
 pub use reply::Reply;
 pub use router::Router;
-use sluicer_error::{Error, Result};
+use sluicer_catalog::Catalog;
+use sluicer_error::{Error, Kind, Result};
 use sluicer_rpc::{CallContext, Node};
-use tokio::net::TcpListener;
-use tracing::Instrument;
 
 use self::call::Params;
 use self::reply::Presentation;
+use crate::Listener;
 use crate::observe::{Route, observe};
+
+/// Some clients send their password only when asked.
+pub const CHALLENGE: &str = r#"Basic realm="security", charset="UTF-8""#;
 
 struct Rest {
     node: Node,
+    /// `None` for requests made in this process, whose caller is known already.
+    catalog: Option<Catalog>,
     router: Router,
     is_loopback: bool,
 }
 
 /// Serves Elasticsearch's API until the node shuts down.
-pub async fn serve_rest(node: Node, listener: TcpListener) -> Result<()> {
-    let is_loopback = listener.local_addr().map_err(Error::internal)?.ip().is_loopback();
-    serve_http(&node, listener, routes(node.clone(), is_loopback)).await
+pub async fn serve_rest(node: Node, catalog: Catalog, listener: Listener) -> Result<()> {
+    let is_loopback = listener.is_loopback();
+    serve_http(&node, listener, routes(node.clone(), Some(catalog), is_loopback)).await
 }
 
 /// Elasticsearch's API, for requests made in this process.
 pub fn rest_service(node: Node) -> axum::Router {
-    routes(node, false)
+    routes(node, None, false)
 }
 
-fn routes(node: Node, is_loopback: bool) -> axum::Router {
-    let rest = Arc::new(Rest { node, router: crate::routes::all(), is_loopback });
+/// The methods and the pattern of each of its routes.
+pub fn rest_routes() -> Vec<(&'static str, &'static str)> {
+    crate::routes::all().routes().map(|(methods, pattern, _)| (methods, pattern)).collect()
+}
+
+fn routes(node: Node, catalog: Option<Catalog>, is_loopback: bool) -> axum::Router {
+    let rest = Arc::new(Rest { node, catalog, router: crate::routes::all(), is_loopback });
     axum::Router::new().fallback(async move |request| rest.respond(request).await)
 }
 
-pub async fn serve_http(node: &Node, listener: TcpListener, routes: axum::Router) -> Result<()> {
-    let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
-    let routes = routes.layer(axum::middleware::from_fn(observe));
-    let server = axum::serve(listener, routes.into_make_service());
-    server.with_graceful_shutdown(node.shutdown().clone().cancelled_owned()).await.map_err(Error::internal)
+pub async fn serve_http(node: &Node, listener: Listener, routes: axum::Router) -> Result<()> {
+    listener.serve_http(routes.layer(axum::middleware::from_fn(observe)), node.shutdown().clone()).await
+}
+
+/// For a request that is refused before it reaches the routes.
+pub fn render_error(error: &Error, headers: &http::HeaderMap) -> Response<Body> {
+    Presentation::new(&Params::parse(None), headers).render(Reply::error(error))
 }
 
 impl Rest {
@@ -68,11 +80,25 @@ impl Rest {
         response
     }
 
+    async fn identify(&self, head: &Parts) -> Result<CallContext> {
+        let Some(catalog) = &self.catalog else { return Ok(CallContext::current()) };
+        refuse_other_sites(&head.headers, relies_on_loopback(catalog, self.is_loopback).await)?;
+        let principal = catalog.authenticate(&head.headers).await?;
+        Ok(CallContext { principal, ..CallContext::from_client(&head.headers) })
+    }
+
     async fn handle(&self, request: Request<Body>, mut params: Params, route: &mut Route) -> Result<Reply> {
         let (head, body) = request.into_parts();
-        refuse_other_sites(&head.headers, self.is_loopback)?;
+        let context = match self.identify(&head).await {
+            Ok(context) => context,
+            Err(error) => {
+                discard_body(&head, body);
+                let (reply, asks) = (Reply::error(&error), error.kind() == Kind::Unauthenticated);
+                return Ok(if asks { reply.header("www-authenticate", CHALLENGE) } else { reply });
+            }
+        };
         // Even for a request that will be refused: a client that is still sending would not see the answer.
-        let body = body::read(&self.node, &head.headers, body).await?;
+        let body = body::read(&head, body, sluicer_rpc::MAX_BODY_BYTES).await?;
         let body = if body.is_empty() { params.take_source().unwrap_or(body) } else { body };
         let found = match self.router.find(&head.method, &head.uri) {
             Ok(found) => found,
@@ -80,9 +106,7 @@ impl Rest {
         };
         *route = Route(found.pattern);
         params.check(head.uri.path(), found.params)?;
-        let context = CallContext::from_client(&head.headers);
-        let span = context.span(found.pattern, &head.headers);
         let call = Call::new(self.node.clone(), head, found.captures, params, body);
-        context.scope((found.handler)(call)).instrument(span).await
+        context.scope((found.handler)(call)).await
     }
 }

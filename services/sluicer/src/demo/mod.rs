@@ -2,7 +2,6 @@
 
 mod shop;
 
-use std::net::SocketAddr;
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
@@ -22,7 +21,7 @@ use sluicer_proto::query::v1::SearchRequest;
 use sluicer_proto::query::v1::query_service_client::QueryServiceClient;
 use sluicer_proto::transform::v1::transform_service_client::TransformServiceClient;
 use sluicer_proto::transform::v1::{CreateTransformRequest, StartTransformRequest};
-use sluicer_rpc::{Node, client, error_from_proto};
+use sluicer_rpc::{CallContext, Node, Principal, client, error_from_proto};
 
 use self::shop::Shop;
 use crate::serve::{self, Addresses, Server};
@@ -55,8 +54,12 @@ pub async fn run(options: Options) -> Result<()> {
     let folder =
         tempfile::Builder::new().prefix("sluicer-demo-").tempdir().context("cannot create a temporary folder")?;
     let server = Server::start(serve::Options::one_process(folder.path().into(), options.addresses)).await?;
-    let (node, lines) = (server.node(), options.lines as usize);
+    CallContext::of(Principal::Operator).scope(show(&server, options.lines as usize)).await?;
+    server.run().await
+}
 
+async fn show(server: &Server, lines: usize) -> Result<()> {
+    let node = server.node();
     println!();
     load(node, "products", shop::PRODUCTS, Shop::product).await?;
     define_pipelines(node).await?;
@@ -64,12 +67,12 @@ pub async fn run(options: Options) -> Result<()> {
     load(node, "orders", lines / 10, Shop::order).await?;
     pivot(node).await?;
     print_categories(node).await?;
-    let addresses = server.public_addresses().context("the gateway is not running")?;
+    let urls = server.urls().context("the gateway is not running")?;
     let about = "A week in a made-up shop. Click a value, or drag on the map, to filter every chart.";
     let dashboard = sluicer_console::create_dashboard(node, "Shop", about, &CHARTS).await?;
-    println!("\nOpen the dashboard:\n\n  http://{}{dashboard}", addresses.web);
-    print_suggestions(addresses.rest);
-    server.run().await
+    println!("\nOpen the dashboard:\n\n  {}{dashboard}", urls.web);
+    print_suggestions(&urls.rest);
+    Ok(())
 }
 
 async fn define_pipelines(node: &Node) -> Result<()> {
@@ -167,15 +170,16 @@ async fn print_categories(node: &Node) -> Result<()> {
     Ok(())
 }
 
-fn print_suggestions(address: SocketAddr) {
+fn print_suggestions(url: &str) {
+    let login = if url.starts_with("https:") { ", with -u elastic and --cacert for the CA above" } else { "" };
     println!(
         r#"
-Try these in another terminal:
+Try these in another terminal{login}:
 
-  curl 'http://{address}/_cat/indices?v'
-  curl 'http://{address}/web/_search?q=response:500&size=1&pretty'
-  curl 'http://{address}/web::failures/_search?size=1&pretty'
-  curl 'http://{address}/orders/_search?size=0&pretty' --json '{{"aggs":{{"best":{{"terms":{{"field":"product.name.keyword","size":3}}}}}}}}'
+  curl '{url}/_cat/indices?v'
+  curl '{url}/web/_search?q=response:500&size=1&pretty'
+  curl '{url}/web::failures/_search?size=1&pretty'
+  curl '{url}/orders/_search?size=0&pretty' --json '{{"aggs":{{"best":{{"terms":{{"field":"product.name.keyword","size":3}}}}}}}}'
 
 The demo's data is deleted when it stops. `sluicer serve` keeps yours."#
     );

@@ -18,7 +18,7 @@ use tokio_stream::wrappers::ReceiverStream;
 
 use self::flags::ReadFlags;
 pub use self::output::counted;
-use crate::sql::Remote;
+use crate::remote::Remote;
 
 #[derive(clap::Subcommand)]
 pub enum Command {

@@ -13,7 +13,7 @@ use sluicer_proto::transform::v1::transform_service_client::TransformServiceClie
 use sluicer_proto::transform::v1::{ListTransformsRequest, Transform};
 use sluicer_rpc::{MAX_MESSAGE_BYTES, Role};
 
-use crate::sql::Remote;
+use crate::remote::Remote;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -93,7 +93,7 @@ fn work(cluster: &GetClusterResponse, transforms: &[Transform], with_shards: boo
     if rows.is_empty() { String::new() } else { table(["kind", "name", "node", "state", "operations behind"], rows) }
 }
 
-fn table<const N: usize>(names: [&str; N], rows: Vec<[String; N]>) -> String {
+pub fn table<const N: usize>(names: [&str; N], rows: Vec<[String; N]>) -> String {
     let columns = names.map(|name| SqlColumn { name: name.into(), ..SqlColumn::default() });
     let list =
         |row: [String; N]| SqlList { values: row.map(|text| SqlValue { kind: Some(Kind::TextValue(text)) }).into() };

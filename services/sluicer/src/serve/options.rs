@@ -48,6 +48,11 @@ pub struct Options {
     /// The folder that holds MaxMind databases for the geoip processor
     #[arg(long, env = "SLUICER_GEOIP", value_name = "DIR")]
     pub geoip: Option<PathBuf>,
+    /// Where to serve /metrics to Prometheus, which sends SLUICER_METRICS_TOKEN
+    #[arg(long, env = "SLUICER_METRICS", value_name = "ADDR")]
+    pub metrics: Option<String>,
+    #[command(flatten)]
+    pub security: super::Security,
 }
 
 #[derive(Clone, Default, clap::Args)]

@@ -2,7 +2,6 @@
 
 mod output;
 mod prompt;
-mod remote;
 
 use std::io::{self, ErrorKind, IsTerminal};
 
@@ -10,10 +9,9 @@ use anyhow::{Context, Result};
 use sluicer_proto::query::v1::ExecuteSqlRequest;
 use sluicer_proto::query::v1::sql_service_client::SqlServiceClient;
 use sluicer_rpc::MAX_MESSAGE_BYTES;
-use tonic::transport::Channel;
 
 use self::output::{Format, Printer};
-pub use self::remote::Remote;
+use crate::remote::{Connection, Remote};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -51,7 +49,7 @@ pub async fn run(mut options: Options) -> Result<()> {
 }
 
 struct Session {
-    client: SqlServiceClient<Channel>,
+    client: SqlServiceClient<Connection>,
     options: Options,
 }
 

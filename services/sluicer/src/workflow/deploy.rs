@@ -12,10 +12,10 @@ use sluicer_workflow::parse_date;
 use super::report::{self, print};
 use super::run::{follow, stop_signal};
 use super::{Folder, Selection, Session};
-use crate::sql::Remote;
+use crate::remote::Remote;
 
 #[derive(clap::Args)]
-#[command(after_help = "Example:
+#[command(after_help = "Examples:
   sluicer serve --location lake=/srv/lake
   sluicer deploy --project sales --location lake/sales --schedule '30 2 * * *'")]
 pub struct Options {

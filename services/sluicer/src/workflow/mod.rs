@@ -17,8 +17,10 @@ use sluicer_proto::transform::v1::{CheckProjectRequest, CheckProjectResponse};
 use sluicer_workflow::parse_date;
 
 use self::folder::Folder;
+pub use self::report::print;
 use self::session::Session;
 use crate::load::counted;
+use crate::remote::Login;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -28,8 +30,13 @@ pub enum Command {
     /// Runs a project's workflows for a date or a range of dates
     Run(run::Options),
     /// Validates a project without running it
+    #[command(after_help = "Examples:
+  sluicer check --project sales --date 2024-01-31")]
     Check(Inspection),
     /// Prints a project's task graph
+    #[command(after_help = "Examples:
+  sluicer plan --project sales --flow daily
+  sluicer plan --format mermaid")]
     Plan {
         #[command(flatten)]
         inspection: Inspection,
@@ -40,8 +47,13 @@ pub enum Command {
     /// Stores a project on a server, which runs it on a schedule
     Deploy(deploy::Options),
     /// Removes a deployed project and its schedule
+    #[command(after_help = "Examples:
+  sluicer undeploy sales")]
     Undeploy(deploy::Removal),
     /// Shows the runs on a server, or starts or cancels one
+    #[command(after_help = "Examples:
+  sluicer runs
+  sluicer runs sales --start 2024-01-31")]
     Runs(deploy::Runs),
 }
 
@@ -69,6 +81,8 @@ pub struct Inspection {
     /// A server's gRPC address, for its indices and pipelines. Without it, no server is needed
     #[arg(long, env = "SLUICER_SERVER", value_name = "ADDR")]
     server: Option<String>,
+    #[command(flatten)]
+    login: Login,
 }
 
 pub async fn run(command: Command) -> Result<()> {
@@ -86,9 +100,9 @@ pub async fn run(command: Command) -> Result<()> {
     }
 }
 
-async fn inspect(Inspection { selection, date, server }: Inspection) -> Result<CheckProjectResponse> {
+async fn inspect(Inspection { selection, date, server, login }: Inspection) -> Result<CheckProjectResponse> {
     let folder = Folder::read(selection)?;
-    let session = Session::open(&folder, server, false).await?;
+    let session = Session::open(&folder, server, login, false).await?;
     let request =
         CheckProjectRequest { spec: Some(session.spec(&folder)), date: date.unwrap_or_else(today).to_string() };
     let checked = session.reply(session.client().check_project(request).await);

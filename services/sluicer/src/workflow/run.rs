@@ -14,6 +14,7 @@ use tokio_util::sync::CancellationToken;
 use super::report::{self, Report, printable};
 use super::transfer::Transfer;
 use super::{Folder, Selection, Session, today};
+use crate::remote::Login;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -38,15 +39,17 @@ pub struct Options {
     /// Runs on the server with this gRPC address, sending it the source files. Without it, no server is needed
     #[arg(long, env = "SLUICER_SERVER", value_name = "ADDR")]
     server: Option<String>,
+    #[command(flatten)]
+    login: Login,
 }
 
-pub async fn run(Options { selection, date, from, to, no_cache, server }: Options) -> Result<()> {
+pub async fn run(Options { selection, date, from, to, no_cache, server, login }: Options) -> Result<()> {
     let first = date.or(from).unwrap_or_else(today);
     let last = to.unwrap_or(first);
     ensure!(first <= last, "--from {first} is after --to {last}");
     let folder = Folder::read(selection)?;
     folder.project.check_date(first)?;
-    let session = Session::open(&folder, server, true).await?;
+    let session = Session::open(&folder, server, login, true).await?;
     let outcome = run_dates(&session, &folder, (first, last), no_cache).await;
     session.close().await;
     outcome

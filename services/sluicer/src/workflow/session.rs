@@ -5,23 +5,17 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
-use std::task::{Context, Poll};
 
-use anyhow::{Context as _, Result};
-use futures::future::BoxFuture;
-use futures::{FutureExt, TryFutureExt};
+use anyhow::{Context, Result};
 use sluicer_proto::transform::v1::ProjectSpec;
 use sluicer_proto::transform::v1::workflow_service_client::WorkflowServiceClient;
-use sluicer_rpc::{MAX_MESSAGE_BYTES, Peers};
+use sluicer_rpc::MAX_MESSAGE_BYTES;
 use tempfile::TempDir;
-use tonic::body::Body;
-use tonic::codegen::{Service, StdError, http};
-use tonic::transport::Channel;
 use tonic::{Response, Status};
 
 use super::Folder;
+use crate::remote::{Link, Login, Remote};
 use crate::serve::Server;
-use crate::sql::Remote;
 
 /// In a project's folder. It holds the cache, the history and any indices.
 const STATE_FOLDER: &str = ".sluicer";
@@ -45,13 +39,14 @@ impl Session {
     }
 
     /// With `leaves_state`, what is learnt is kept in the project's folder for the next time.
-    pub async fn open(folder: &Folder, server: Option<String>, leaves_state: bool) -> Result<Self> {
+    pub async fn open(folder: &Folder, server: Option<String>, login: Login, leaves_state: bool) -> Result<Self> {
         if let Some(server) = server {
-            return Self::connect(Remote { server }).await;
+            return Self::connect(Remote { server, login }).await;
         }
         let (data, state) = choose_state(folder, leaves_state)?;
         let server = Server::embedded(data, BTreeMap::from([(LOCATION.into(), folder.path.clone())])).await?;
-        let (link, remote) = (Link::Here(server.node().peers().clone()), Remote { server: "this process".into() });
+        let (link, remote) =
+            (Link::Here(server.node().peers().clone()), Remote { server: "this process".into(), login });
         Ok(Self { link, remote, embedded: Some((server, state)) })
     }
 
@@ -108,30 +103,4 @@ fn open_lock(state: &Path) -> std::io::Result<File> {
         fs::write(state.join(".gitignore"), "*\n")?;
     }
     File::options().create(true).append(true).open(state.join("lock"))
-}
-
-#[derive(Clone)]
-pub enum Link {
-    Server(Channel),
-    Here(Peers),
-}
-
-impl Service<http::Request<Body>> for Link {
-    type Response = http::Response<Body>;
-    type Error = StdError;
-    type Future = BoxFuture<'static, Result<Self::Response, StdError>>;
-
-    fn poll_ready(&mut self, context: &mut Context<'_>) -> Poll<Result<(), StdError>> {
-        match self {
-            Self::Server(channel) => channel.poll_ready(context).map_err(Into::into),
-            Self::Here(peers) => peers.poll_ready(context).map_err(Into::into),
-        }
-    }
-
-    fn call(&mut self, request: http::Request<Body>) -> Self::Future {
-        match self {
-            Self::Server(channel) => channel.call(request).err_into().boxed(),
-            Self::Here(peers) => peers.call(request).err_into().boxed(),
-        }
-    }
 }

@@ -1,16 +1,22 @@
 //! End-to-end tests: real processes, called through the gateway.
 
+mod access;
 mod cluster;
 mod demo;
 mod documents;
+mod doors;
 mod durability;
 mod enrich;
 mod errors;
+mod faults;
 mod jobs;
+mod limits;
 mod load;
 mod main_job;
 mod pinot_sql;
 mod search;
+mod slow_clients;
+mod spread;
 mod sql;
 #[path = "../support/mod.rs"]
 mod support;

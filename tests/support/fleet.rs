@@ -11,6 +11,7 @@ use super::{Cluster, Rest};
 pub struct Fleet {
     /// The newest gateway.
     pub rest: Rest,
+    pub web: Rest,
     pub grpc: String,
     pub nodes: Vec<Process>,
     pub folder: TempDir,
@@ -38,7 +39,7 @@ impl Fleet {
         let folder = tempfile::tempdir().expect("a temporary folder");
         let store = store.unwrap_or_else(|| format!("file://{}/store", folder.path().display()));
         let (rest, grpc, nodes) = (Rest::new(""), String::new(), Vec::new());
-        let mut fleet = Self { rest, grpc, nodes, folder, store, environment, started: 0 };
+        let mut fleet = Self { web: rest.clone(), rest, grpc, nodes, folder, store, environment, started: 0 };
         roles.split(' ').for_each(|role| fleet.add(role));
         fleet
     }
@@ -54,6 +55,7 @@ impl Fleet {
         let (child, printed) = until_ready(command);
         if role == "gateway" {
             (self.rest, self.grpc) = (Rest::new(&printed["REST"]), format!("http://{}", printed["gRPC"]));
+            self.web = Rest::new(&printed["Web"]);
         }
         let (id, address) = (printed["Node"].clone(), printed.get("Cluster").cloned().unwrap_or_default());
         self.nodes.push(Process { role: role.into(), id, address, child, data });
@@ -74,11 +76,15 @@ impl Fleet {
 }
 
 impl Process {
-    /// By its name without `SIG`.
     pub fn signal(&self, name: &str) {
-        let sent = Command::new("sh").arg("-c").arg(format!("kill -{name} {}", self.child.id())).status();
-        assert!(sent.expect("a shell").success());
+        signal(&self.child, name);
     }
+}
+
+/// By its name without `SIG`.
+pub fn signal(process: &Child, name: &str) {
+    let sent = Command::new("sh").arg("-c").arg(format!("kill -{name} {}", process.id())).status();
+    assert!(sent.expect("a shell").success());
 }
 
 impl Drop for Fleet {

@@ -1,19 +1,41 @@
 //! A blocking client for Elasticsearch's API.
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use serde_json::Value;
 use ureq::Agent;
 use ureq::http::Request;
+use ureq::http::request::Builder;
 
 #[derive(Clone)]
 pub struct Rest {
     url: String,
     agent: Agent,
+    authorization: String,
+}
+
+/// The value of the `authorization` header for a user.
+pub fn basic(user: &str, password: &str) -> String {
+    format!("Basic {}", STANDARD.encode(format!("{user}:{password}")))
 }
 
 impl Rest {
+    /// With `SLUICER_ADMIN_PASSWORD` set, the servers that tests start are secured, and this is their administrator.
     pub fn new(url: &str) -> Self {
+        let authorization = std::env::var("SLUICER_ADMIN_PASSWORD").map_or(String::new(), |own| basic("elastic", &own));
         let config = Agent::config_builder().http_status_as_error(false).proxy(None).max_idle_connections_per_host(64);
-        Self { url: url.into(), agent: config.max_idle_connections(64).build().into() }
+        Self { url: url.into(), agent: config.max_idle_connections(64).build().into(), authorization }
+    }
+
+    /// The same server, with another `authorization` header. An empty one is not sent.
+    #[allow(dead_code, reason = "the benchmark has no use for it")]
+    pub fn with(&self, authorization: &str) -> Self {
+        Self { authorization: authorization.into(), ..self.clone() }
+    }
+
+    #[allow(dead_code, reason = "the benchmark has no use for it")]
+    pub fn url(&self) -> &str {
+        &self.url
     }
 
     /// Fails only if no answer comes.
@@ -21,8 +43,24 @@ impl Rest {
         self.send(method, path, "application/json", body)
     }
 
+    /// Posts under a request id, so that a retry is safe.
+    #[allow(dead_code, reason = "the benchmark has no use for it")]
+    pub fn post_once(&self, path: &str, id: &str, body: &str) -> Result<(u16, Vec<u8>), ureq::Error> {
+        self.run(
+            Request::post(format!("{}{path}", self.url)).header("idempotency-key", id),
+            "application/json",
+            body.as_bytes(),
+        )
+    }
+
     fn send(&self, method: &str, path: &str, content_type: &str, body: &[u8]) -> Result<(u16, Vec<u8>), ureq::Error> {
-        let request = Request::builder().method(method).uri(format!("{}{path}", self.url));
+        self.run(Request::builder().method(method).uri(format!("{}{path}", self.url)), content_type, body)
+    }
+
+    fn run(&self, mut request: Builder, content_type: &str, body: &[u8]) -> Result<(u16, Vec<u8>), ureq::Error> {
+        if !self.authorization.is_empty() {
+            request = request.header("authorization", &self.authorization);
+        }
         let mut response = self.agent.run(request.header("content-type", content_type).body(body)?)?;
         Ok((response.status().as_u16(), response.body_mut().with_config().read_to_vec()?))
     }

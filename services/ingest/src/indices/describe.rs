@@ -70,6 +70,11 @@ impl Indices {
                     Ok(shards) => Some(total(&shards)),
                     // It was deleted a moment ago, which should not fail the listing of the others.
                     Err(error) if error.kind() == sluicer_error::Kind::NotFound => continue,
+                    // Nor should damage. An open index with no statistics shows as red.
+                    Err(error) if error.kind() == sluicer_error::Kind::Corrupt => {
+                        tracing::warn!(%error, index = index.name, "an index is damaged");
+                        None
+                    }
                     Err(error) => return Err(error),
                 };
             }

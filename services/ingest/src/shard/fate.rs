@@ -16,6 +16,16 @@ pub struct LoadRecord {
     pub expires_millis: i64,
     /// The number of shards of each index that it uses, by uuid.
     pub indices: BTreeMap<String, u32>,
+    /// The uuid of a table whose rows it merges with. Until it is decided, other writes to that table wait.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub holds: Option<String>,
+}
+
+impl LoadRecord {
+    pub fn any_holds(catalog: &Snapshot, uuid: &str) -> Result<bool> {
+        let loads = catalog.list::<Self>()?;
+        Ok(loads.iter().any(|(_, load)| load.state == LoadState::Open && load.holds.as_deref() == Some(uuid)))
+    }
 }
 
 impl Entry for LoadRecord {

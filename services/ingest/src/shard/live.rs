@@ -16,7 +16,7 @@ use sluicer_journal::{Claim, Journal};
 use sluicer_proto::internal::shard::v1::{AppendRequest, AppendResponse};
 use sluicer_rpc::metrics::COMMITS;
 use sluicer_rpc::node_lost;
-use tokio::sync::{Mutex as AsyncMutex, MutexGuard, oneshot, watch};
+use tokio::sync::{Mutex as AsyncMutex, MutexGuard, RwLock as AsyncRwLock, oneshot, watch};
 use tokio::time::Instant;
 
 use super::change::Change;
@@ -45,6 +45,8 @@ pub struct Shard {
     pub sealing: Arc<AsyncMutex<()>>,
     pub merging: Arc<AsyncMutex<()>>,
     pub tidying: Arc<AsyncMutex<()>>,
+    /// Shared by the appends that have found that no load holds the shard.
+    pub appending: AsyncRwLock<()>,
     journal: AsyncMutex<Journal>,
     queue: Mutex<VecDeque<Queued>>,
     closed: AtomicBool,
@@ -124,6 +126,7 @@ impl Shard {
             sealing: Arc::default(),
             merging: Arc::default(),
             tidying: Arc::default(),
+            appending: AsyncRwLock::default(),
             journal: AsyncMutex::new(journal),
             queue: Mutex::default(),
             closed: AtomicBool::new(false),

@@ -15,12 +15,12 @@ use sluicer_rpc::status;
 use sluicer_segment::{Detail, bitmap};
 use tonic::{Request, Response, Status};
 
-use super::fate::Fate;
+use super::fate::{Fate, LoadRecord};
 use super::live::Shard;
 use super::part::Part;
 use super::plan::Effort;
 use super::read::disputed_load;
-use super::registry::Registry;
+use super::registry::{Registry, index_of};
 use super::stage::STAGE_LOST;
 
 /// How many shards one call works on at a time.
@@ -133,13 +133,25 @@ impl Service {
             Kind::NotFound if !request.index_name.is_empty() => Error::index_not_found(&request.index_name),
             _ => error,
         })?;
-        Self::with_loads(&catalog, shard).await?.append(request).await
+        loop {
+            let (appending, catalog) = (shard.appending.read().await, self.catalog.current().await?);
+            if !LoadRecord::any_holds(&catalog, index_of(&shard.folder))? {
+                return Self::with_loads(&catalog, shard.clone()).await?.append(request).await;
+            }
+            drop(appending);
+            self.catalog.newer_than(catalog.version()).await;
+        }
     }
 
     async fn get_documents(&self, request: GetRequest) -> Result<GetResponse> {
         let ids: Vec<_> = request.ids.iter().map(String::as_str).collect();
         let detail = if request.skip_source { Detail::Routing } else { Detail::Source };
-        let found = self.shard(request.shard.as_ref()).await?.find_staged(&request.load, &ids, detail).await?;
+        let shard = self.shard(request.shard.as_ref()).await?;
+        if !request.load.is_empty() {
+            // The load must see the appends that began before it took hold.
+            drop(shard.appending.write().await);
+        }
+        let found = shard.find_staged(&request.load, &ids, detail).await?;
         Ok(GetResponse { documents: found.into_iter().map(Option::unwrap_or_default).collect() })
     }
 

@@ -40,6 +40,11 @@ fn member(json: &Value, key: &str, absent: Cell) -> Cell {
     }
 }
 
+/// Of an index whose statistics were asked for. A damaged one has none.
+pub fn health(index: &pb::Index) -> &'static str {
+    if index.closed || index.stats.is_some() { "green" } else { "red" }
+}
+
 async fn indices(call: Call) -> Result<Reply> {
     fn size(index: &pb::Index) -> Cell {
         index.stats.map_or(Cell::Empty, |stats| Cell::Bytes(stats.bytes))
@@ -48,7 +53,7 @@ async fn indices(call: Call) -> Result<Reply> {
         index.stats.map(read).map_or(Cell::Empty, Cell::Number)
     }
     let columns: [Column<pb::Index>; _] = [
-        Column::new("health,h", "current health status", |_| "green".into()),
+        Column::new("health,h", "current health status", |index| health(index).into()),
         Column::new("status,s", "open or close", |index| if index.closed { "close" } else { "open" }.into()),
         Column::new("index,i,idx", "index name", |index| (&index.name).into()),
         Column::new("uuid,id", "index uuid", |index| (&index.uuid).into()),
@@ -76,10 +81,10 @@ async fn indices(call: Call) -> Result<Reply> {
         }),
     ];
     let mut rows = list_indices(&call, pb::ListIndicesRequest { include_stats: true, ..Default::default() }).await?;
-    match call.param("health").unwrap_or("green") {
-        "green" => {}
-        "yellow" | "red" => rows.clear(),
-        other => return Err(Error::illegal_argument(format!("unknown cluster health status [{other}]"))),
+    match call.param("health") {
+        None => {}
+        Some(wanted @ ("green" | "yellow" | "red")) => rows.retain(|index| health(index) == wanted),
+        Some(other) => return Err(Error::illegal_argument(format!("unknown cluster health status [{other}]"))),
     }
     table(&call, &columns, rows)
 }

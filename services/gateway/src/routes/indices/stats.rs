@@ -6,6 +6,7 @@ use sluicer_proto::ingest::v1 as pb;
 
 use super::{list_indices, object_of, shards_json};
 use crate::rest::{Call, Reply, Router};
+use crate::routes::cat::health;
 
 const METRICS: [&str; 3] = ["docs", "store", "segments"];
 
@@ -22,11 +23,13 @@ async fn stats(call: Call) -> Result<Reply> {
     }
     let mut indices = list_indices(&call, pb::ListIndicesRequest { include_stats: true, ..Default::default() }).await?;
     indices.retain(|index| !index.closed);
-    let shards = indices.iter().map(|index| index.shards).sum();
+    let shards: u32 = indices.iter().map(|index| index.shards).sum();
     let mut reply = json!({"_shards": shards_json(shards), "_all": sizes(&indices, &metrics)});
+    let damaged: u32 = indices.iter().filter(|index| index.stats.is_none()).map(|index| index.shards).sum();
+    (reply["_shards"]["successful"], reply["_shards"]["failed"]) = (json!(shards - damaged), json!(damaged));
     let of_index = |index: &pb::Index| {
         let mut json = sizes(std::slice::from_ref(index), &metrics);
-        (json["uuid"], json["health"], json["status"]) = (json!(index.uuid), json!("green"), json!("open"));
+        (json["uuid"], json["health"], json["status"]) = (json!(index.uuid), json!(health(index)), json!("open"));
         Ok((index.name.clone(), json))
     };
     match call.param("level").unwrap_or("indices") {

@@ -152,12 +152,14 @@ impl Staging {
             if alone && snapshot.list::<LoadRecord>()?.iter().any(|(_, load)| has_it(load)) {
                 return Ok(Some(snapshot.version()));
             }
-            let mut indices = if is_first { [].into() } else { open_record(snapshot, name)?.indices };
-            indices.insert(index.uuid.clone(), index.shards);
+            let holds = alone.then(|| index.uuid.clone());
+            let new = || Ok(LoadRecord { state: LoadState::Open, expires_millis: 0, indices: [].into(), holds });
+            let mut record = if is_first { new() } else { open_record(snapshot, name) }?;
+            record.indices.insert(index.uuid.clone(), index.shards);
             if !destination.target.exists {
                 transaction.put(&index.uuid, &Staged { shards: index.shards, owner: key::<LoadRecord>(name) })?;
             }
-            transaction.put(name, &LoadRecord { state: LoadState::Open, expires_millis: lease_end(), indices })?;
+            transaction.put(name, &LoadRecord { expires_millis: lease_end(), ..record })?;
             Ok(None)
         });
         let taken_at = listed.await?;
@@ -283,7 +285,11 @@ impl Destination {
     fn commit(&self, snapshot: &Snapshot, transaction: &mut Transaction) -> Result<()> {
         let Target { name, index, exists, .. } = &*self.target;
         let principal = if index.is_failure_store() { Principal::System } else { CallContext::current().principal };
-        let current = snapshot.resolve_one(if *exists { &index.name } else { name }, &principal, Privilege::Write)?;
+        // A load replaces rows wherever its pipelines sent them, and one of no rows is a deletion.
+        let only_deletes =
+            self.rows.iter().all(|rows| *rows == 0) && snapshot.rights(&principal)?.allows(Privilege::Delete, index);
+        let privilege = if only_deletes { Privilege::Delete } else { Privilege::Overwrite };
+        let current = snapshot.resolve_one(if *exists { &index.name } else { name }, &principal, privilege)?;
         match current.map(|current| current.index) {
             Some(current) if current.uuid == index.uuid => self.commit_fields(&current, transaction),
             None if *exists => Err(Error::index_not_found(&index.name)),

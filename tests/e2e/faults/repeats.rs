@@ -1,0 +1,120 @@
+//! The same work twice: a second server, a retry that goes elsewhere, and a second load.
+
+use std::thread;
+
+use serde_json::{Value, json};
+
+use super::client::sources;
+use super::referee::Referee;
+use super::server::{Server, acknowledged, load};
+use crate::bulk_body;
+use crate::support::Fleet;
+
+#[test]
+fn a_second_server_on_the_same_local_store_is_refused() {
+    let (first, mut second) = (Server::started(), Server::new());
+    let store = format!("--store=file://{}", first.path("store").display());
+    for arguments in [vec![store.clone()], vec![store, "--role=controller".into()]] {
+        second.arguments = arguments;
+        assert!(second.refusal_to_start().contains("another Sluicer is using the store"));
+    }
+    first.rest.ok("PUT", "/events/_doc/1", "{}");
+}
+
+/// A refereed store cannot be locked, like S3.
+#[test]
+fn a_server_whose_store_is_taken_over_answers_nothing_more() {
+    let (mut first, mut second) = (Server::new(), Server::new());
+    let _referee = Referee::of(&mut first, 0);
+    first.start();
+    for index in ["read", "written"] {
+        first.rest.ok("PUT", &format!("/{index}/_doc/1"), json!({"n": 1}));
+    }
+    // It is paused, so it cannot notice by itself.
+    first.process.signal("STOP");
+    second.arguments.clone_from(&first.arguments);
+    second.start();
+    second.rest.ok("PUT", "/read/_doc/1", json!({"n": 2}));
+    assert_eq!(second.rest.count("written"), 1);
+    thread::scope(|scope| {
+        let calls = [("GET", "/read/_doc/1", ""), ("GET", "/read/_search", ""), ("PUT", "/written/_doc/2", "{}")];
+        let first = &first;
+        let answers = calls.map(|(method, path, body)| scope.spawn(move || first.call(method, path, body)));
+        thread::sleep(std::time::Duration::from_millis(100));
+        first.process.signal("CONT");
+        answers.into_iter().for_each(|answer| drop(answer.join().unwrap().unwrap_err()));
+    });
+}
+
+#[test]
+fn a_retry_that_goes_elsewhere_gets_its_first_results() {
+    let mut server = Server::started();
+    let define = |server: &Server, name: &str, field: &str, value: &str| {
+        let set = json!({"set": {"field": field, "value": value}});
+        server.rest.ok("PUT", &format!("/_ingest/pipeline/{name}"), json!({"processors": [set]}));
+    };
+    define(&server, "moved", "_index", "monday");
+    define(&server, "kept", "n", "0");
+    define(&server, "routed", "_routing", "{{n}}");
+    server.rest.ok("PUT", "/wide", json!({"settings": {"number_of_shards": 8}}));
+    server.rest.ok("PUT", "/rolled-000001", json!({"aliases": {"rolled": {"is_write_index": true}}}));
+    let paths = ["/a/_bulk?pipeline=moved", "/b/_bulk?pipeline=kept", "/wide/_bulk?pipeline=routed", "/rolled/_bulk"];
+    let send = |server: &Server| {
+        let body = bulk_body((0..3).map(|n| (None, json!({"n": n}))));
+        paths.map(|path| acknowledged(server.rest.post_once(path, path, &body).unwrap()).unwrap()["items"].take())
+    };
+    let first = send(&server);
+    assert!(!json!(first).to_string().contains("error"), "{first:?}");
+
+    define(&server, "moved", "_index", "tuesday");
+    define(&server, "kept", "_index", "elsewhere");
+    define(&server, "routed", "_routing", "other-{{n}}");
+    server.rest.ok("POST", "/rolled/_rollover", "");
+    server.start();
+    assert_eq!(send(&server), first);
+    assert_eq!(server.rest.count("*"), 12);
+}
+
+#[test]
+fn a_file_that_is_loaded_again_after_a_rollover_counts_once() {
+    let server = Server::started();
+    server.rest.ok("PUT", "/_index_template/stream", json!({"index_patterns": ["stream"], "data_stream": {}}));
+    server.rest.ok("PUT", "/alias-000001", json!({"aliases": {"alias": {"is_write_index": true}}}));
+    let row = |n: u32| json!({"@timestamp": "2024-01-01", "n": n}).to_string();
+    for target in ["stream", "alias"] {
+        load(&server.grpc, target, "", row(1)).unwrap();
+        load(&server.grpc, target, "", row(2)).unwrap();
+        load(&server.grpc, target, "named", row(3)).unwrap();
+        server.rest.ok("POST", &format!("/{target}/_rollover"), "");
+        load(&server.grpc, target, "", row(1)).unwrap();
+        load(&server.grpc, target, "named", row(4)).unwrap();
+        let mut found = Vec::from_iter(sources(&server, target).iter().map(|row| row["n"].as_u64().unwrap()));
+        found.sort_unstable();
+        assert_eq!(found, [1, 2, 4], "{target}");
+    }
+}
+
+#[test]
+fn loads_into_a_summing_table_through_several_nodes_take_turns() {
+    let fleet = Fleet::start("controller ingest ingest query gateway");
+    let (id, count) = (json!({"name": "id", "dataType": "INT"}), json!({"name": "n", "dataType": "LONG"}));
+    let schema = json!({"schemaName": "sums", "dimensionFieldSpecs": [id], "metricFieldSpecs": [count]});
+    fleet.web.ok("POST", "/schemas", schema);
+    let table = json!({"tableName": "sums", "tableType": "REALTIME", "tableIndexConfig": {"aggregateMetrics": true}});
+    fleet.web.ok("POST", "/tables", table);
+
+    // Each file is sent twice at once, beside other files and single rows.
+    let (grpc, amounts) = (&fleet.grpc, [1, 1, 10, 10, 100, 100]);
+    let mut single_rows = 0;
+    let outcomes = thread::scope(|scope| {
+        let loads = amounts.map(|n| scope.spawn(move || load(grpc, "sums", "", json!({"id": 1, "n": n}).to_string())));
+        while !loads.iter().all(|load| load.is_finished()) {
+            single_rows += u64::from(fleet.rest.call("POST", "/sums/_doc", json!({"id": 1, "n": 1000})).0 < 300);
+        }
+        loads.map(|load| load.join().unwrap())
+    });
+    let refusals = Vec::from_iter(outcomes.iter().filter_map(|outcome| Some(outcome.as_ref().err()?.to_string())));
+    assert!(refusals.len() == 3 && refusals.iter().all(|text| text.contains("count twice")), "{refusals:?}");
+    let stored: Value = fleet.rest.ok("GET", "/sums/_search", "");
+    assert_eq!(stored["hits"]["hits"][0]["_source"]["n"], 111 + 1000 * single_rows);
+}

@@ -128,7 +128,7 @@ async function send(form, button) {
 
 document.addEventListener("submit", (event) => {
   const { target: form, submitter: button } = event;
-  if (form.getAttribute("method") !== "post") return;
+  if (form.getAttribute("method") !== "post" || form.matches("[data-plain]")) return;
   event.preventDefault();
   if (form.matches("[data-live]") && !button.hasAttribute("formaction")) refreshSoon(form, 0);
   else send(form, button);
@@ -192,7 +192,7 @@ document.addEventListener("DOMContentLoaded", () => {
   if (sessionStorage.notice) toast(sessionStorage.notice);
   delete sessionStorage.notice;
   const current = $(".sidebar [aria-current]");
-  current.parentElement.scrollLeft = current.offsetLeft - 80;
+  if (current) current.parentElement.scrollLeft = current.offsetLeft - 80;
   document.dispatchEvent(new Event("rendered"));
   setTimeout(follow, 1000);
 });

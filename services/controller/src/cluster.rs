@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use sluicer_catalog::{Catalog, Entry, HEARTBEAT, IndexRecord, Snapshot, new_uuid};
+use sluicer_catalog::{Catalog, Entry, HEARTBEAT, IndexRecord, Privilege, Snapshot, new_uuid};
 use sluicer_error::Result;
 use sluicer_proto::controller::v1 as pb;
 use sluicer_proto::controller::v1::cluster_service_server::ClusterService;
@@ -85,7 +85,9 @@ fn placements(snapshot: &Snapshot, roster: &Roster) -> Result<Vec<pb::Placement>
         let node = owner.map(|owner| owner.id.clone()).unwrap_or_default();
         placements.push(pb::Placement { kind: kind.into(), name: name.into(), shard, node });
     };
-    for (name, index) in snapshot.list::<IndexRecord>()? {
+    let (rights, mut indices) = (snapshot.caller_rights()?, snapshot.list::<IndexRecord>()?);
+    indices.retain(|(_, index)| rights.allows(Privilege::Monitor, index));
+    for (name, index) in indices {
         let owners = roster.spread(Role::Ingest, &index.uuid, index.shards);
         (0..index.shards).for_each(|shard| add("shard", name, shard, owners.get(shard as usize).copied()));
     }

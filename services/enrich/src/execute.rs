@@ -6,7 +6,6 @@ use futures::{StreamExt, TryStreamExt, stream};
 use sluicer_catalog::{Dropped, EnrichTable, IndexRecord, Snapshot, Staged, Transaction, key, new_uuid};
 use sluicer_error::{Error, Result};
 use sluicer_proto::enrich::v1::Phase;
-use sluicer_rpc::Principal;
 
 use crate::executions::Execution;
 use crate::live::Feed;
@@ -24,7 +23,7 @@ pub enum Order {
     /// The policy as it is stored when the execution gets its turn.
     Stored,
     /// A live table again, under the policy that it was built with, unless another has replaced it.
-    Again { uuid: String, policy: Policy },
+    Again { uuid: String, policy: Box<Policy> },
 }
 
 impl Enrich {
@@ -33,10 +32,10 @@ impl Enrich {
         let snapshot = self.catalog.current().await?;
         let policy = match order {
             Order::Stored => Policy::clone(&Policy::find(&snapshot, name)?.value),
-            Order::Again { uuid, policy } if snapshot.enrich_table(name)?.uuid == uuid => policy,
+            Order::Again { uuid, policy } if snapshot.enrich_table(name)?.uuid == uuid => *policy,
             Order::Again { .. } => return Ok(Phase::Cancelled),
         };
-        let (maker, uuid) = (Maker::new(Recipe::new(&snapshot, &Principal::System, policy)?)?, new_uuid());
+        let (maker, uuid) = (Maker::new(Recipe::new(&snapshot, policy)?)?, new_uuid());
         let staged = Staged { shards: 1, owner: key::<Policy>(name) };
         let attempt = async {
             self.catalog.update(|_, transaction| transaction.put(&uuid, &staged)).await?;
@@ -70,7 +69,7 @@ impl Enrich {
             });
             first_round.boxed()
         } else {
-            scan(node, maker.recipe.scan_request()).await?
+            maker.recipe.policy.creator.context().scope(scan(node, maker.recipe.scan_request())).await?
         };
         let copied = documents.map_ok(|documents| async move {
             execution.state.send_modify(|state| state.documents += documents.len() as u64);

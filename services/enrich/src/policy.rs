@@ -9,7 +9,7 @@ use sluicer_document::{Options, wildcard_match};
 use sluicer_error::{Error, Kind, Result};
 use sluicer_proto::enrich::v1 as pb;
 use sluicer_proto::internal::query::v1::ScanRequest;
-use sluicer_rpc::CallContext;
+use sluicer_rpc::Creator;
 
 use crate::Enrich;
 use crate::recipe::Recipe;
@@ -49,6 +49,9 @@ pub struct Policy {
     pub live: bool,
     /// Whether ingest nodes hold the table whole while it is small.
     pub preload: bool,
+    /// Its sources are read with this one's privileges, whoever executes it.
+    #[serde(default)]
+    pub creator: Creator,
 }
 
 impl Entry for Policy {
@@ -81,6 +84,7 @@ impl Policy {
                 }
             },
             preload: body.bool("preload")?.unwrap_or(true),
+            creator: Creator::current(),
         };
         let fields = &policy.match_fields;
         if fields.len() > MAX_MATCH_FIELDS || (1..fields.len()).any(|at| fields[..at].contains(&fields[at])) {
@@ -171,7 +175,7 @@ impl Enrich {
     pub async fn put_policy(&self, pb::PutPolicyRequest { name, definition }: pb::PutPolicyRequest) -> Result<()> {
         check_name(&name)?;
         let policy = Policy::parse(parse_definition(definition)?)?;
-        let recipe = Recipe::new(&*self.catalog.current().await?, &CallContext::current().principal, policy.clone())?;
+        let recipe = Recipe::new(&*self.catalog.current().await?, policy.clone())?;
         if policy.query.is_some() {
             // Only the query service can tell whether the query is sound.
             scan(&self.node, ScanRequest { max_docs: Some(0), ..recipe.scan_request() }).await?.try_next().await?;

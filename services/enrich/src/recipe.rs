@@ -8,7 +8,6 @@ use sluicer_lookup::KeyField;
 use sluicer_mapping::{FieldType, Mapping};
 use sluicer_proto::internal::query::v1::{ScanRequest, ScannedDocument};
 use sluicer_proto::query::v1::WatchRequest;
-use sluicer_rpc::Principal;
 
 use crate::policy::{Policy, PolicyType};
 
@@ -26,8 +25,8 @@ pub struct Recipe {
 }
 
 impl Recipe {
-    pub fn new(snapshot: &Snapshot, principal: &Principal, policy: Policy) -> Result<Self> {
-        let mut resolved = snapshot.resolve(&selector(&policy.indices), principal, Privilege::Read)?;
+    pub fn new(snapshot: &Snapshot, policy: Policy) -> Result<Self> {
+        let mut resolved = snapshot.resolve(&selector(&policy.indices), policy.creator.principal(), Privilege::Read)?;
         if resolved.is_empty() {
             return Err(Error::index_not_found(&policy.indices.join(",")));
         }

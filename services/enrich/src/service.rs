@@ -51,7 +51,9 @@ impl Service {
 
     async fn look_up(&self, request: pb::LookupRequest) -> Result<Vec<pb::Matches>> {
         let pb::LookupRequest { policy, keys, max_matches, shape_relation } = request;
-        let is_geo_match = self.0.catalog.current().await?.enrich_table(&policy)?.is_geo_match;
+        let catalog = self.0.catalog.current().await?;
+        catalog.check_enrich_sources(&policy, &*catalog.caller_rights()?)?;
+        let is_geo_match = catalog.enrich_table(&policy)?.is_geo_match;
         let refuse = |problem| Err(Error::illegal_argument(problem));
         if keys.len() > MAX_KEYS {
             return refuse(format!("a lookup takes at most {MAX_KEYS} keys, but has {}", keys.len()));

@@ -2,16 +2,16 @@
 
 use http::Request;
 use prost::Message;
+use sluicer_catalog::Catalog;
 use sluicer_error::{Error, Result};
 use sluicer_rpc::{CallContext, GrpcService, Node, Role};
 use tonic::body::Body;
 use tonic::service::Routes;
 use tonic_health::ServingStatus;
 use tower::{ServiceExt, service_fn};
-use tracing::Instrument;
 
 /// Passes calls to public services on to their roles, and answers reflection.
-pub fn public_grpc(node: &Node) -> Result<GrpcService> {
+pub fn public_grpc(node: &Node, catalog: Catalog) -> Result<GrpcService> {
     let reflection = || {
         let builder = tonic_reflection::server::Builder::configure()
             .register_encoded_file_descriptor_set(sluicer_proto::DESCRIPTORS)
@@ -22,18 +22,22 @@ pub fn public_grpc(node: &Node) -> Result<GrpcService> {
     };
     let (current, older) = (reflection().build_v1(), reflection().build_v1alpha());
     let own = Routes::new(current.map_err(Error::internal)?).add_service(older.map_err(Error::internal)?).prepare();
-    let peers = node.peers().clone();
+    let (peers, logs) = (node.peers().clone(), crate::otlp::service(node));
     let service = GrpcService::new(service_fn(move |mut request: Request<Body>| {
-        let (own, peers) = (own.clone(), peers.clone());
+        let (own, peers, logs, catalog) = (own.clone(), peers.clone(), logs.clone(), catalog.clone());
         async move {
-            if !Role::is_public(sluicer_rpc::service_name(&request)) {
-                return own.oneshot(request).await;
-            }
-            let context = CallContext::from_client(request.headers());
-            let span = context.span(request.uri().path(), request.headers());
-            // The connection to the role has its own authority.
+            let context = match catalog.authenticate(request.headers()).await {
+                Ok(principal) => CallContext { principal, ..CallContext::from_client(request.headers()) },
+                Err(error) => return Ok(sluicer_rpc::status(error).into_http()),
+            };
+            // Credentials go no further, and the connection to the role has its own authority.
+            request.headers_mut().remove(http::header::AUTHORIZATION);
             request.headers_mut().remove(http::header::HOST);
-            context.scope(peers.oneshot(request)).instrument(span).await
+            match sluicer_rpc::service_name(&request) {
+                crate::otlp::SERVICE => context.scope(logs.oneshot(request)).await,
+                name if Role::is_public(name) => context.scope(peers.oneshot(request)).await,
+                _ => own.oneshot(request).await,
+            }
         }
     }));
     Ok(sluicer_rpc::observe_grpc(Role::Gateway, service))

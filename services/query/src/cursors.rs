@@ -10,7 +10,7 @@ use sluicer_catalog::{Snapshot, new_uuid, now_millis};
 use sluicer_datetime::parse_duration;
 use sluicer_error::{Error, Kind, Result};
 use sluicer_proto::internal::shard::v1::SnapshotResponse;
-use sluicer_rpc::Sled;
+use sluicer_rpc::{Creator, Sled};
 use sluicer_search::View;
 
 const CURSORS: &str = "cursors.v1";
@@ -29,6 +29,8 @@ pub struct Cursor {
     /// Absent for a point in time.
     #[prost(message, optional, tag = 3)]
     pub scroll: Option<Scroll>,
+    #[prost(string, tag = 4)]
+    creator: String,
 }
 
 #[derive(Clone, Message)]
@@ -54,6 +56,10 @@ struct StoredView {
 }
 
 impl Cursor {
+    pub fn creator(&self) -> Creator {
+        self.creator.clone().into()
+    }
+
     pub fn keep_for(&mut self, keep_alive: Duration) {
         self.expires_millis = now_millis() + keep_alive.as_millis() as i64;
     }
@@ -96,7 +102,13 @@ impl Cursors {
     }
 
     /// Returns the new cursor's id.
-    pub fn create(&self, view: &View, scroll: Option<Scroll>, keep_alive: Duration) -> Result<String> {
+    pub fn create(
+        &self,
+        view: &View,
+        scroll: Option<Scroll>,
+        keep_alive: Duration,
+        creator: Creator,
+    ) -> Result<String> {
         if self.count()? >= MAX_OPEN && self.sweep()? >= MAX_OPEN {
             return Err(Error::overloaded(format!(
                 "Trying to open too many scrolls and points in time: the limit is [{MAX_OPEN}]"
@@ -104,7 +116,8 @@ impl Cursors {
         }
         let targets_json = serde_json::to_string(view.targets()).map_err(Error::internal)?;
         let stored = StoredView { targets_json, snapshot: view.snapshot().clone() };
-        let (id, mut cursor) = (new_uuid(), Cursor { expires_millis: 0, lease: stored.snapshot.lease.clone(), scroll });
+        let (id, lease) = (new_uuid(), stored.snapshot.lease.clone());
+        let mut cursor = Cursor { expires_millis: 0, lease, scroll, creator: creator.into() };
         cursor.keep_for(keep_alive);
         self.0.with(CURSORS, |tree| tree.insert(&id, cursor.encode_to_vec()))?;
         self.0.with(VIEWS, |tree| tree.insert(&id, stored.encode_to_vec()))?;
@@ -166,7 +179,7 @@ mod tests {
     fn expired_cursors_are_gone_and_make_room() {
         let cursors = Cursors(Sled::temporary().unwrap());
         let view = View::new(Vec::new(), SnapshotResponse { lease: "lease".into(), shards: Vec::new() }).unwrap();
-        let create = |keep_alive| cursors.create(&view, None, keep_alive);
+        let create = |keep_alive| cursors.create(&view, None, keep_alive, Creator::default());
         let expired = create(Duration::ZERO).unwrap();
         assert_eq!(cursors.get(&expired).unwrap_err().kind(), Kind::NotFound);
         let open: Vec<_> = (0..MAX_OPEN).map(|_| create(MAX_KEEP_ALIVE).unwrap()).collect();

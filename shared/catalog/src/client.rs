@@ -6,11 +6,13 @@ use std::time::Duration;
 use sluicer_error::{Error, Result};
 use sluicer_proto::internal::controller::v1::catalog_service_client::CatalogServiceClient;
 use sluicer_proto::internal::controller::v1::{Changes, CommitRequest, TakeTurnRequest, WatchRequest};
-use sluicer_rpc::{Node, client, from_status};
+use sluicer_rpc::metrics::{CATALOG_VERSION, NODES, label};
+use sluicer_rpc::{Node, Role, client, from_status};
 use tokio::sync::watch;
 use tokio_stream::StreamExt;
 use tokio_stream::wrappers::WatchStream;
 
+use crate::access::Passwords;
 use crate::member::{find_controller, keep_lease};
 use crate::{Snapshot, Transaction};
 
@@ -24,6 +26,7 @@ pub struct Catalog {
     node: Node,
     cache: watch::Receiver<Arc<Snapshot>>,
     is_in_touch: watch::Receiver<bool>,
+    pub(crate) passwords: Arc<Passwords>,
 }
 
 impl Catalog {
@@ -38,7 +41,8 @@ impl Catalog {
     pub fn follow(node: Node) -> Self {
         let watcher =
             Watcher { node: node.clone(), cache: watch::Sender::default(), is_in_touch: watch::Sender::default() };
-        let catalog = Self { node, cache: watcher.cache.subscribe(), is_in_touch: watcher.is_in_touch.subscribe() };
+        let (cache, is_in_touch) = (watcher.cache.subscribe(), watcher.is_in_touch.subscribe());
+        let catalog = Self { node, cache, is_in_touch, passwords: Arc::default() };
         catalog.node.spawn(watcher.run());
         catalog
     }
@@ -106,6 +110,12 @@ struct Watcher {
 
 impl Watcher {
     async fn run(self) {
+        let observed = Arc::new((self.cache.subscribe(), self.node.peers().clone()));
+        CATALOG_VERSION.follow(&observed, |(cache, _)| [(cache.borrow().version() as f64, None)]);
+        NODES.follow(&observed, |(_, peers)| {
+            let roster = peers.roster();
+            Role::ALL.map(|role| (roster.with_role(role).count() as f64, Some(label("sluicer.role", role.name()))))
+        });
         let mut last_problem = String::new();
         loop {
             let outcome =

@@ -35,6 +35,9 @@ pub struct IndexRecord {
     /// Its lifecycle will delete it as soon as no [`Follower`](crate::Follower) holds it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub expired: bool,
+    /// The index whose place it will take, and whose privileges apply to it until then.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stands_for: Option<String>,
 }
 
 impl Entry for IndexRecord {
@@ -71,6 +74,7 @@ impl IndexRecord {
             closed: false,
             rolled_over_millis: None,
             expired: false,
+            stands_for: None,
         }
     }
 

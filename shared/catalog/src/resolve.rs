@@ -1,4 +1,7 @@
 //! From the names in a request to indices. Every service resolves names here, so the checks here cannot be avoided.
+//!
+//! A wildcard finds only what the caller has the privilege for. A name without that privilege is refused, in the same
+//! words whether or not anything has it.
 
 use std::collections::BTreeMap;
 
@@ -8,22 +11,9 @@ use sluicer_error::{Error, Kind, Result};
 use sluicer_proto::common::v1::{Expand, IndexSelector};
 use sluicer_rpc::Principal;
 
-use crate::{Alias, IndexRecord, Snapshot, Versioned, now_millis};
+use crate::{Alias, IndexRecord, Privilege, Rights, Snapshot, Versioned, now_millis};
 
 const FAILURES_SUFFIX: &str = "::failures";
-
-/// What the caller means to do with an index.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Privilege {
-    /// Read documents.
-    Read,
-    /// Add, change or delete documents.
-    Write,
-    /// Read settings, mappings and statistics.
-    Monitor,
-    /// Change settings, mappings or aliases, or delete the index. Which blocks apply is left to the caller.
-    Manage,
-}
 
 #[derive(Clone, Debug)]
 pub struct Resolved {
@@ -61,7 +51,7 @@ impl Snapshot {
         if patterns.is_empty() {
             patterns.push("*");
         }
-        let mut found = Found::default();
+        let (rights, mut found) = (self.rights(principal)?, Found::default());
         let mut after_wildcard = false;
         for pattern in &patterns {
             let pattern = &*expand_date_math(if *pattern == "_all" { "*" } else { pattern })?;
@@ -74,43 +64,40 @@ impl Snapshot {
                 continue;
             }
             after_wildcard |= pattern.contains('*');
-            match pattern.strip_suffix(FAILURES_SUFFIX) {
-                Some(name) => self.find_failure_stores(name, selector, &mut found)?,
-                None => self.find(pattern.strip_suffix("::data").unwrap_or(pattern), selector, &mut found)?,
-            }
+            found.extend(self.find_allowed(pattern, selector, &rights, privilege)?);
         }
         let mut resolved = found.into_resolved();
-        if selector.ignore_unavailable && matches!(privilege, Privilege::Read | Privilege::Write) {
+        if selector.ignore_unavailable && privilege.touches_documents() {
             resolved.retain(|one| !one.index.closed);
         }
         if resolved.is_empty() && selector.allow_no_indices == Some(false) {
             return Err(Error::index_not_found(&patterns.join(",")));
         }
-        resolved.iter().try_for_each(|one| authorize(&one.index, principal, privilege))?;
+        resolved.iter().try_for_each(|one| check_state(&one.index, principal, privilege))?;
         Ok(resolved)
     }
 
-    /// The single index behind `name`, or `None` if nothing has that name. For `Privilege::Write` an alias or a data
-    /// stream gives its write index; otherwise it must stand for just one.
+    /// The single index behind `name`, or `None` if nothing has that name. For writing, an alias or a data stream gives
+    /// its write index; otherwise it must stand for just one.
     pub fn resolve_one(&self, name: &str, principal: &Principal, privilege: Privilege) -> Result<Option<WriteTarget>> {
         let name = expand_date_math(name)?;
         let name = name
             .strip_suffix(FAILURES_SUFFIX)
             .map_or(name.clone(), |name| IndexRecord::failure_store_name(name).into());
-        let index = match (self.get::<IndexRecord>(&name)?, self.members(&name)?) {
-            (Some(index), _) => index,
-            (None, []) => return Ok(None),
-            (None, members) if privilege == Privilege::Write => write_index(&name, members)?.clone(),
-            (None, [only]) => only.clone(),
+        let found = match (self.get::<IndexRecord>(&name)?, self.members(&name)?) {
+            (Some(index), _) => Ok(Some(index)),
+            (None, []) => Ok(None),
+            (None, members) if privilege.writes() => write_index(&name, members).cloned().map(Some),
+            (None, [only]) => Ok(Some(only.clone())),
             (None, members) => {
                 let names = members.iter().map(|index| &*index.name).collect::<Vec<_>>().join(", ");
-                return Err(Error::illegal_argument(format!(
+                Err(Error::illegal_argument(format!(
                     "alias [{name}] has more than one index associated with it [{names}], can't execute a single index op"
-                )));
+                )))
             }
         };
-        authorize(&index, principal, privilege)?;
-        Ok(Some(WriteTarget { alias: index.aliases.get(&*name).cloned(), index }))
+        let index = self.authorize(&name, found, principal, privilege)?;
+        Ok(index.map(|index| WriteTarget { alias: index.aliases.get(&*name).cloned(), index }))
     }
 
     /// The index that an alias or a data stream writes to. `None` if there is neither of that name.
@@ -120,9 +107,27 @@ impl Snapshot {
         principal: &Principal,
         privilege: Privilege,
     ) -> Result<Option<Versioned<IndexRecord>>> {
-        let members = self.members(name)?;
-        let index = (!members.is_empty()).then(|| write_index(name, members)).transpose()?;
-        index.map(|index| authorize(index, principal, privilege).map(|()| index.clone())).transpose()
+        match self.members(name)? {
+            [] => self.resolve_one(name, principal, privilege).map(|_| None),
+            members => self.authorize(name, write_index(name, members).cloned().map(Some), principal, privilege),
+        }
+    }
+
+    /// Lets the caller learn what was `found` under a name, even that it was nothing, only with the privilege.
+    fn authorize(
+        &self,
+        name: &str,
+        found: Result<Option<Versioned<IndexRecord>>>,
+        principal: &Principal,
+        privilege: Privilege,
+    ) -> Result<Option<Versioned<IndexRecord>>> {
+        let rights = self.rights(principal)?;
+        match &found {
+            Ok(Some(index)) if rights.allows(privilege, index) => check_state(index, principal, privilege)?,
+            Ok(Some(_)) => return Err(rights.refusal_on(privilege, name)),
+            _ => rights.require_name(privilege, name)?,
+        }
+        found
     }
 
     /// The indices behind an alias or a data stream. Empty if there is neither of that name.
@@ -141,6 +146,29 @@ impl Snapshot {
             Ok(groups)
         };
         self.groups.get_or_init(build).as_ref().map_err(Error::clone)
+    }
+
+    fn find_allowed(
+        &self,
+        pattern: &str,
+        selector: &IndexSelector,
+        rights: &Rights,
+        privilege: Privilege,
+    ) -> Result<Found> {
+        let (mut found, data) = (Found::default(), pattern.strip_suffix("::data").unwrap_or(pattern));
+        let (name, outcome) = match pattern.strip_suffix(FAILURES_SUFFIX) {
+            Some(owner) => {
+                (IndexRecord::failure_store_name(owner), self.find_failure_stores(owner, selector, &mut found))
+            }
+            None => (data.into(), self.find(data, selector, &mut found)),
+        };
+        let all = found.0.len();
+        found.0.retain(|_, (index, _)| rights.allows(privilege, index));
+        let is_refused = found.0.len() < all || (all == 0 && !rights.allows_name(privilege, &name));
+        if is_refused && !pattern.contains('*') && !selector.ignore_unavailable {
+            return Err(rights.refusal_on(privilege, &name));
+        }
+        outcome.map(|()| found)
     }
 
     fn find(&self, pattern: &str, selector: &IndexSelector, found: &mut Found) -> Result<()> {
@@ -207,6 +235,12 @@ impl Found {
         self.0.entry(index.name.clone()).or_insert_with(|| (index.clone(), Vec::new())).1.push(reached_by.into());
     }
 
+    fn extend(&mut self, more: Self) {
+        for (name, (index, reached_by)) in more.0 {
+            self.0.entry(name).or_insert_with(|| (index, Vec::new())).1.extend(reached_by);
+        }
+    }
+
     fn exclude(&mut self, pattern: &str) {
         self.0.retain(|name, (_, reached_by)| {
             reached_by.retain(|way| !wildcard_match(pattern, way));
@@ -249,14 +283,15 @@ fn reserved_name(name: &str) -> Error {
     Error::invalid("invalid_index_name_exception", reason).with("index", name)
 }
 
-fn authorize(index: &IndexRecord, principal: &Principal, privilege: Privilege) -> Result<()> {
+/// Refuses what the index is in no state for, whatever the caller's privileges.
+fn check_state(index: &IndexRecord, principal: &Principal, privilege: Privilege) -> Result<()> {
     const READ_ONLY: (&str, &str) = ("index.blocks.read_only", "5/index read-only (api)");
     const ALLOW_DELETE: (&str, &str) =
         ("index.blocks.read_only_allow_delete", "12/index read-only / allow delete (api)");
     let blocks: &[(&str, &str)] = match privilege {
         Privilege::Read => &[("index.blocks.read", "7/index read (api)")],
-        Privilege::Write => &[("index.blocks.write", "8/index write (api)"), READ_ONLY, ALLOW_DELETE],
-        Privilege::Monitor | Privilege::Manage => return Ok(()),
+        _ if privilege.writes() => &[("index.blocks.write", "8/index write (api)"), READ_ONLY, ALLOW_DELETE],
+        _ => return Ok(()),
     };
     if index.closed {
         let error = Error::invalid("index_closed_exception", "closed");
@@ -266,7 +301,7 @@ fn authorize(index: &IndexRecord, principal: &Principal, privilege: Privilege) -
         let reason = format!("index [{}] blocked by: [FORBIDDEN/{block}];", index.name);
         return Err(Error::new(Kind::Forbidden, "cluster_block_exception", reason));
     }
-    if privilege == Privilege::Write && index.is_failure_store() && *principal != Principal::System {
+    if privilege.writes() && index.is_failure_store() && *principal != Principal::System {
         let reason = format!("only Sluicer writes to the failure store [{}]", index.name);
         return Err(Error::new(Kind::Forbidden, "security_exception", reason));
     }

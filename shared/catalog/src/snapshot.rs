@@ -10,6 +10,7 @@ use serde::de::DeserializeOwned;
 use sluicer_error::{Error, Result};
 use sluicer_proto::internal::controller::v1::{Changes, Record};
 
+use crate::access::RightsByPrincipal;
 use crate::resolve::Groups;
 
 /// A kind of record. Its JSON is a stored format: add fields with defaults, and never rename one.
@@ -66,6 +67,7 @@ pub struct Snapshot {
     version: u64,
     records: BTreeMap<Arc<str>, Arc<Cached>>,
     pub(crate) groups: OnceLock<Result<Groups>>,
+    pub(crate) rights: RightsByPrincipal,
 }
 
 impl Snapshot {
@@ -105,6 +107,6 @@ impl Snapshot {
         for record in changes.puts {
             records.insert(record.key.as_str().into(), Arc::new(Cached { record, parsed: OnceLock::new() }));
         }
-        Self { version: changes.version, records, groups: OnceLock::new() }
+        Self { version: changes.version, records, ..Self::default() }
     }
 }

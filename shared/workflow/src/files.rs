@@ -11,7 +11,7 @@ use crate::{Glob, Place, Version, check_name};
 /// What workflows keep in the cluster's store.
 #[derive(Clone)]
 pub struct Shelves {
-    /// By digest.
+    /// By creator and digest.
     pub uploads: Place,
     /// What runs over uploads wrote.
     pub outputs: Place,
@@ -22,6 +22,11 @@ impl Shelves {
     pub fn open(store_url: &str) -> Result<Self> {
         let all = Place::open(store_url)?.within("workflows")?;
         Ok(Self { uploads: all.within("uploads")?, outputs: all.within("outputs")?, history: all.within("runs")? })
+    }
+
+    /// Each creator has a folder, so that knowing a file's digest is no way to read it, or to learn who has it.
+    pub fn uploads_of(&self, creator: String) -> Result<Place> {
+        self.uploads.within(&format!("{:032x}", xxhash_rust::xxh3::xxh3_128(creator.as_bytes())))
     }
 
     pub fn outputs_of(&self, project: &str, run: &str) -> Result<Place> {

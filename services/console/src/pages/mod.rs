@@ -3,6 +3,7 @@
 pub mod dashboards;
 mod enrich;
 mod explore;
+mod login;
 mod overview;
 mod pipelines;
 mod query;
@@ -15,6 +16,7 @@ use sluicer_rpc::Node;
 
 pub fn routes(rest: Router) -> Router<Node> {
     Router::new()
+        .merge(login::routes())
         .merge(overview::routes())
         .merge(explore::routes())
         .merge(dashboards::routes())

@@ -16,6 +16,7 @@ impl Icon {
     pub const TABLE: Self = Self("M2 2.5h12v11H2zM2 6.5h12M6.5 6.5v7");
     pub const BRANCH: Self = Self("M1.5 6h4v4h-4zM10.5 1.5h4v4h-4zM10.5 10.5h4v4h-4zM5.5 8H8m2.5-4.5H8v9h2.5");
     pub const CONTRAST: Self = Self("M14 8A6 6 0 1 1 2 8a6 6 0 0 1 12 0M8 2v12M8 5h5M8 8h6M8 11h5");
+    pub const EXIT: Self = Self("M6.5 2.5h-4v11h4M6.5 8H14M11 5l3 3-3 3");
     pub const CLOCK: Self = Self("M14 8A6 6 0 1 1 2 8a6 6 0 0 1 12 0M8 4.5V8l2.5 1.5");
     pub const PLUS: Self = Self("M8 3v10M3 8h10");
     pub const MINUS: Self = Self("M3 8h10");

@@ -2,6 +2,7 @@
 
 use axum::response::{Html, IntoResponse, Response};
 use maud::{DOCTYPE, Markup, html};
+use sluicer_rpc::{CallContext, Principal};
 
 use super::Icon;
 use crate::assets::address;
@@ -84,6 +85,11 @@ impl Page {
                         }
                     }
                 }
+                @if let Principal::User { name, .. } = CallContext::current().principal {
+                    form #account method="post" action="/ui/logout" data-plain {
+                        button.quiet aria-label={ "Log out " (name) } { (Icon::EXIT) span { "Log out " (name) } }
+                    }
+                }
                 button #theme .quiet type="button" aria-label="Light or dark" {
                     (Icon::CONTRAST) span { "Light or dark" }
                 }
@@ -115,21 +121,27 @@ impl Page {
     }
 }
 
+pub fn head(title: &str) -> Markup {
+    html! {
+        head {
+            meta charset="utf-8";
+            meta name="viewport" content="width=device-width, initial-scale=1";
+            title { (title) " · Sluicer" }
+            link rel="icon" href=(address("icon.svg"));
+            link rel="stylesheet" href=(address("console.css"));
+            // Not deferred, so that the theme is set before anything is painted.
+            script src=(address("console.js")) {}
+            script defer src=(address("charts.js")) {}
+        }
+    }
+}
+
 impl IntoResponse for Page {
     fn into_response(self) -> Response {
         let page = html! {
             (DOCTYPE)
             html lang="en" {
-                head {
-                    meta charset="utf-8";
-                    meta name="viewport" content="width=device-width, initial-scale=1";
-                    title { (self.tab.map_or(self.title.as_str(), |tab| self.section.tabs[tab].0)) " · Sluicer" }
-                    link rel="icon" href=(address("icon.svg"));
-                    link rel="stylesheet" href=(address("console.css"));
-                    // Not deferred, so that the theme is set before anything is painted.
-                    script src=(address("console.js")) {}
-                    script defer src=(address("charts.js")) {}
-                }
+                (head(self.tab.map_or(self.title.as_str(), |tab| self.section.tabs[tab].0)))
                 body {
                     a.skip href="#main" { "Skip to content" }
                     (self.sidebar())

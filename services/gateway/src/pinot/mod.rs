@@ -12,7 +12,9 @@ use axum::response::IntoResponse;
 use axum::routing::{delete, get, post};
 use sluicer_proto::ingest::v1::ListSchemasRequest;
 use sluicer_proto::ingest::v1::table_service_client::TableServiceClient;
-use sluicer_rpc::{Node, Peers, client};
+use sluicer_rpc::{CallContext, Node, Peers, Principal, client};
+
+pub use self::reply::Refusal;
 
 pub fn routes(node: Node) -> axum::Router {
     axum::Router::new()
@@ -35,7 +37,9 @@ fn service(node: &Node) -> TableServiceClient<Peers> {
     client!(node, TableServiceClient)
 }
 
+/// Anyone may ask, since it tells only whether ingest answers.
 async fn health(State(node): State<Node>) -> reply::Reply {
-    service(&node).list_schemas(ListSchemasRequest::default()).await?;
+    let context = CallContext { principal: Principal::Operator, ..CallContext::current() };
+    context.scope(service(&node).list_schemas(ListSchemasRequest::default())).await?;
     Ok("OK".into_response())
 }

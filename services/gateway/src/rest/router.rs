@@ -57,6 +57,11 @@ impl Router {
         }
     }
 
+    /// Each route's methods, pattern and parameters.
+    pub fn routes(&self) -> impl Iterator<Item = (&'static str, &'static str, &[&str])> {
+        self.0.iter().map(|route| (route.methods, route.pattern, &*route.params))
+    }
+
     pub(super) fn find(&self, method: &Method, uri: &Uri) -> Result<Found<'_>, Reply> {
         let decoded: Result<Vec<_>, _> =
             segments(uri.path()).map(|part| percent_decode_str(part).decode_utf8()).collect();

@@ -23,7 +23,7 @@ const FEATURES: [(&str, bool); 7] = [
     ("ilm", true),
     ("ml", false),
     ("monitoring", false),
-    ("security", false),
+    ("security", true),
     ("transform", true),
 ];
 

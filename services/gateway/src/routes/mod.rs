@@ -8,6 +8,7 @@ mod indices;
 mod jobs;
 mod pipelines;
 mod search;
+mod security;
 mod sql;
 mod templates;
 mod transforms;
@@ -25,7 +26,9 @@ pub fn all() -> Router {
     jobs::add(&mut router);
     pipelines::add(&mut router);
     search::add(&mut router);
+    security::add(&mut router);
     sql::add(&mut router);
     transforms::add(&mut router);
+    crate::otlp::add_routes(&mut router);
     router
 }

@@ -81,7 +81,8 @@ fn indices_of(action: &pb::AliasAction) -> IndexSelector {
 
 fn add(draft: &mut Draft, action: &pb::AliasAction) -> Result<()> {
     let alias = parse_alias(definition(&action.definition)?)?;
-    for index in select_directly(draft.snapshot, &indices_of(action), true)? {
+    let rights = draft.snapshot.caller_rights()?;
+    for index in select_directly(draft.snapshot, &indices_of(action), true, Privilege::Manage)? {
         check_unblocked(&index)?;
         // An alias of a data stream is an alias of all its indices, and only the newest takes writes.
         let is_superseded = index.data_stream.is_some() && !super::streams::is_write_index(draft.snapshot, &index)?;
@@ -89,6 +90,7 @@ fn add(draft: &mut Draft, action: &pb::AliasAction) -> Result<()> {
         for name in &action.aliases {
             let name = resolve_index_name(name, now_millis())?;
             check_name("alias", &name)?;
+            rights.check_alias(&name, &index)?;
             draft.edit(&index)?.aliases.insert(name.into_owned(), alias.clone());
         }
     }
@@ -98,7 +100,7 @@ fn add(draft: &mut Draft, action: &pb::AliasAction) -> Result<()> {
 /// Returns whether it removed any.
 fn remove(draft: &mut Draft, action: &pb::AliasAction) -> Result<bool> {
     let mut has_effect = false;
-    for index in select_directly(draft.snapshot, &indices_of(action), true)? {
+    for index in select_directly(draft.snapshot, &indices_of(action), true, Privilege::Manage)? {
         let aliases = &mut draft.edit(&index)?.aliases;
         if aliases.extract_if(.., |name, _| matches_any(&action.aliases, name)).count() > 0 {
             check_unblocked(&index)?;

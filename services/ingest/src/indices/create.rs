@@ -1,7 +1,7 @@
 //! Makes a new index, or a new data stream, from templates and a request.
 
 use serde_json::{Value, json};
-use sluicer_catalog::{IndexRecord, Snapshot, Transaction};
+use sluicer_catalog::{IndexRecord, Privilege, Rights, Snapshot, Transaction};
 use sluicer_datetime::resolve_index_name;
 use sluicer_error::{Error, Result};
 use sluicer_mapping::{Mapping, TIMESTAMP};
@@ -73,9 +73,26 @@ pub fn create_index(
     request: &Parts,
     now: i64,
 ) -> Result<String> {
+    let rights = snapshot.caller_rights()?;
+    rights.require_name(Privilege::Create, &resolve_index_name(name, now)?)?;
     let index = plain_index(&Templates::load(snapshot)?, name, request, now)?;
+    check_aliases(&rights, request.aliases.keys(), &index)?;
     let name = index.name.clone();
     Plan { index, stream: None }.commit(snapshot, transaction).map(|()| name)
+}
+
+/// Checks the aliases that a request gives to a new index. Those from templates were checked with the templates.
+pub fn check_aliases<'a>(
+    rights: &Rights,
+    mut aliases: impl Iterator<Item = &'a String>,
+    index: &IndexRecord,
+) -> Result<()> {
+    let bare = IndexRecord::new(&index.name);
+    aliases.try_for_each(|alias| rights.check_alias(&alias_name(alias, &index.name, index.created_millis)?, &bare))
+}
+
+fn alias_name(alias: &str, owner: &str, now: i64) -> Result<String> {
+    Ok(resolve_index_name(&alias.replace("{index}", owner), now)?.into_owned())
 }
 
 /// An index that belongs to no data stream. It remembers date math in its name, for the indices that follow it.
@@ -107,7 +124,7 @@ pub fn compose(name: &str, owner: &str, layers: &[&Parts], is_stream: bool) -> R
     index.settings.retain(|_, value| !value.is_null());
     index.shards = index.setting(SHARDS).and_then(|count| count.parse().ok()).unwrap_or(1);
     for (alias, definition) in layers.iter().flat_map(|layer| &layer.aliases) {
-        let alias = resolve_index_name(&alias.replace("{index}", owner), index.created_millis)?.into_owned();
+        let alias = alias_name(alias, owner, index.created_millis)?;
         check_name("alias", &alias)?;
         index.aliases.insert(alias, definition.clone());
     }

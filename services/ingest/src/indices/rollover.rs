@@ -9,7 +9,7 @@ use sluicer_proto::ingest::v1 as pb;
 use sluicer_proto::internal::shard::v1::ShardStats;
 use sluicer_rpc::CallContext;
 
-use super::create::{Plan, plain_index};
+use super::create::{Plan, check_aliases, plain_index};
 use super::parts::Parts;
 use super::settings::{PROVIDED_NAME, parse_size};
 use super::streams::StreamRecord;
@@ -119,6 +119,11 @@ impl Rollover {
             Some(stream) => self.next_in_stream(snapshot, transaction, &templates, stream, retired, now)?,
             None => self.next_under_alias(&templates, retired, now)?,
         };
+        if old.data_stream.is_none() {
+            let rights = snapshot.caller_rights()?;
+            rights.require_name(Privilege::Create, &new.name)?;
+            check_aliases(&rights, self.parts.aliases.keys().chain([&self.target]), &new)?;
+        }
         let name = new.name.clone();
         draft.add(new)?;
         draft.commit(transaction)?;

@@ -38,7 +38,7 @@ impl Indices {
     async fn describe_streams(&self, request: pb::ListDataStreamsRequest) -> Result<pb::ListDataStreamsResponse> {
         let (snapshot, mut described) = (self.catalog.current().await?, Vec::new());
         let wanted = pb::ListIndicesRequest { include_stats: request.include_stats, ..Default::default() };
-        let found = streams::find(&snapshot, &request.names)?;
+        let found = streams::find(&snapshot, &request.names, Privilege::Monitor)?;
         let (found, next_page_token) =
             page(found, request.page_size, &request.page_token, |(name, _)| name.to_string());
         for (name, stream) in found {
@@ -109,7 +109,7 @@ impl IndexService for Indices {
 
     async fn tidy_indices(&self, request: Request<pb::TidyIndicesRequest>) -> Reply<pb::TidyIndicesResponse> {
         let (tidying, selector) = (request.get_ref().tidying(), request.into_inner().indices.unwrap_or_default());
-        let indices = self.read(|snapshot| select(snapshot, &selector, Privilege::Manage)).await?.into_inner();
+        let indices = self.read(|snapshot| select(snapshot, &selector, Privilege::Maintain)).await?.into_inner();
         if let Some(closed) = indices.iter().find(|index| index.closed && !selector.ignore_unavailable) {
             return Err(status(Error::invalid("index_closed_exception", "closed").with("index", &*closed.name)));
         }

@@ -62,6 +62,7 @@ pub fn is_write_index(snapshot: &Snapshot, index: &IndexRecord) -> Result<bool> 
 }
 
 pub fn create(snapshot: &Snapshot, transaction: &mut Transaction, name: &str, now: i64) -> Result<()> {
+    snapshot.caller_rights()?.require_name(Privilege::Create, name)?;
     if snapshot.get::<StreamRecord>(name)?.is_some() {
         return Err(Error::already_exists(format!("data_stream [{name}] already exists")));
     }
@@ -72,9 +73,16 @@ pub fn create(snapshot: &Snapshot, transaction: &mut Transaction, name: &str, no
 }
 
 /// The streams that match. A plain name must exist.
-pub fn find<'s>(snapshot: &'s Snapshot, names: &[String]) -> Result<Vec<(&'s str, Versioned<StreamRecord>)>> {
+pub fn find<'s>(
+    snapshot: &'s Snapshot,
+    names: &[String],
+    privilege: Privilege,
+) -> Result<Vec<(&'s str, Versioned<StreamRecord>)>> {
+    let rights = snapshot.caller_rights()?;
+    let mut plain = names.iter().filter(|name| !name.contains('*') && *name != "_all");
+    plain.try_for_each(|name| rights.require_name(privilege, name))?;
     let mut streams = snapshot.list::<StreamRecord>()?;
-    streams.retain(|(name, _)| matches_any(names, name));
+    streams.retain(|(name, _)| matches_any(names, name) && rights.allows_name(privilege, name));
     first_missing(names, &streams).map_or(Ok(streams), |name| Err(Error::index_not_found(name)))
 }
 
@@ -89,8 +97,8 @@ pub fn delete(snapshot: &Snapshot, transaction: &mut Transaction, names: &[Strin
     }
     check_named(snapshot, names)?;
     let mut draft = Draft::new(snapshot);
-    for (name, _) in find(snapshot, names)? {
-        for index in indices(snapshot, name, Privilege::Manage)? {
+    for (name, _) in find(snapshot, names, Privilege::Drop)? {
+        for index in indices(snapshot, name, Privilege::Drop)? {
             check_deletable(&index)?;
             draft.delete(&index.name);
         }
@@ -109,8 +117,7 @@ pub fn set_lifecycle(
     if names.is_empty() {
         return Err(Error::validation("no data stream(s) specified"));
     }
-    find(snapshot, names)?.into_iter().try_for_each(|(name, stream)| {
-        indices(snapshot, name, Privilege::Manage)?;
+    find(snapshot, names, Privilege::Manage)?.into_iter().try_for_each(|(name, stream)| {
         transaction.put(name, &StreamRecord { lifecycle: lifecycle.cloned(), ..StreamRecord::clone(&stream) })
     })
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use serde_json::json;
-use sluicer_catalog::{IndexRecord, Snapshot, Transaction, now_millis};
+use sluicer_catalog::{IndexRecord, Privilege, Snapshot, Transaction, now_millis};
 use sluicer_error::{Error, Kind, Result};
 use sluicer_mapping::Mapping;
 use sluicer_proto::ingest::v1::template_service_server::TemplateService;
@@ -54,7 +54,9 @@ pub fn put<T: Template>(
     if create && snapshot.get::<T>(&given.name)?.is_some() {
         return Err(Error::illegal_argument(format!("{} [{}] already exists", T::NOUN, given.name)));
     }
-    transaction.put(&given.name, &*with_template::<T>(snapshot, given)?.1)
+    let ((templates, template), rights) = (with_template::<T>(snapshot, given)?, snapshot.caller_rights()?);
+    template.aliased_patterns(&templates)?.iter().try_for_each(|pattern| rights.check_aliases_of_template(pattern))?;
+    transaction.put(&given.name, &*template)
 }
 
 fn list<T: Template>(snapshot: &Snapshot, names: &[String]) -> Result<Vec<pb::Template>> {
@@ -120,6 +122,7 @@ pub fn put_policy(
 
 fn list_policies(snapshot: &Snapshot, names: &[String]) -> Result<Vec<pb::LifecyclePolicy>> {
     let (mut policies, indices) = (snapshot.list::<PolicyRecord>()?, snapshot.list::<IndexRecord>()?);
+    let rights = snapshot.caller_rights()?;
     policies.retain(|(name, _)| matches_any(names, name));
     if let Some(name) = first_missing(names, &policies) {
         return Err(Error::not_found(format!("Lifecycle policy not found: {name}")));
@@ -131,7 +134,9 @@ fn list_policies(snapshot: &Snapshot, names: &[String]) -> Result<Vec<pb::Lifecy
         modified_millis: policy.modified_millis,
         indices: indices
             .iter()
-            .filter(|(_, index)| index.setting(POLICY_SETTING) == Some(name))
+            .filter(|(_, index)| {
+                index.setting(POLICY_SETTING) == Some(name) && rights.allows(Privilege::Monitor, index)
+            })
             .map(|(own, _)| (*own).into())
             .collect(),
     });
@@ -142,7 +147,7 @@ fn delete_policy(snapshot: &Snapshot, transaction: &mut Transaction, name: &str)
     check_name("policy", name)?;
     let users: Vec<_> =
         list_policies(snapshot, &[name.into()])?.into_iter().flat_map(|policy| policy.indices).collect();
-    if !users.is_empty() {
+    if snapshot.list::<IndexRecord>()?.iter().any(|(_, index)| index.setting(POLICY_SETTING) == Some(name)) {
         let reason =
             format!("Cannot delete policy [{name}]. It is in use by one or more indices: [{}]", users.join(", "));
         return Err(Error::illegal_argument(reason));

@@ -41,11 +41,14 @@ pub fn select_directly(
     snapshot: &Snapshot,
     selector: &IndexSelector,
     follows_streams: bool,
+    privilege: Privilege,
 ) -> Result<Vec<Versioned<IndexRecord>>> {
     let patterns = selector.patterns.iter().flat_map(|list| list.split(','));
     let patterns = patterns
         .map(|pattern| Ok(resolve_index_name(pattern, now_millis())?.into_owned()))
         .collect::<Result<Vec<_>>>()?;
+    // First, since what follows tells what a name stands for.
+    let mut indices = select(snapshot, selector, privilege)?;
     for pattern in patterns.iter().filter(|_| !selector.ignore_unavailable) {
         let Some(member) = snapshot.members(pattern)?.first() else { continue };
         let kind = if member.aliases.contains_key(pattern) { "an alias" } else { "a data stream" };
@@ -55,7 +58,6 @@ pub fn select_directly(
             )));
         }
     }
-    let mut indices = select(snapshot, selector, Privilege::Manage)?;
     indices.retain(|index| {
         let stream = index.data_stream.as_ref().filter(|_| follows_streams);
         index.is_failure_store() || stream.into_iter().chain([&index.name]).any(|name| matches_any(&patterns, name))
@@ -65,8 +67,8 @@ pub fn select_directly(
 
 pub fn delete_indices(draft: &mut Draft, selector: &IndexSelector) -> Result<()> {
     check_deletion(draft.snapshot, &selector.patterns)?;
-    for index in select_directly(draft.snapshot, &expanding(selector.clone(), &[Expand::Open, Expand::Closed]), false)?
-    {
+    let selector = expanding(selector.clone(), &[Expand::Open, Expand::Closed]);
+    for index in select_directly(draft.snapshot, &selector, false, Privilege::Drop)? {
         check_deletable(&index)?;
         check_not_written(draft.snapshot, &index, "deleted")?;
         draft.delete(&index.name);

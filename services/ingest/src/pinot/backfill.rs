@@ -36,7 +36,7 @@ struct Backfill {
 
 impl Pinot {
     pub(super) async fn backfill(&self, request: pb::BackfillTableRequest) -> Result<pb::BackfillTableResponse> {
-        let Opened { step, index } = self.open(&request.table, Privilege::Write).await?;
+        let Opened { step, index } = self.open(&request.table, Privilege::Overwrite).await?;
         let stale = definitions::record_of(&*self.0.catalog.current().await?, &index.name)?.stale_columns;
         let names = if request.columns.is_empty() { stale.into_iter().collect() } else { request.columns };
         if names.is_empty() {

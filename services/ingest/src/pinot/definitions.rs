@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use serde_json::Value as Json;
-use sluicer_catalog::{IndexRecord, Privilege, Snapshot, Transaction, key};
+use sluicer_catalog::{Entry, IndexRecord, Privilege, Snapshot, Transaction, Versioned, key};
 use sluicer_document::json;
 use sluicer_error::{Error, Kind, Result};
 use sluicer_mapping::Mapping;
@@ -13,7 +13,13 @@ use sluicer_table::{Schema, SchemaRecord, Table, TableConfig, TableRecord, Table
 use super::{Steps, no_table, principal, segments};
 use crate::indices::{Draft, check_deletable, check_name, check_unblocked};
 
-pub fn table(snapshot: &Snapshot, name: &str) -> Result<Table> {
+/// A table and its schema have the privileges of the index that has their name in lower case.
+pub fn require(snapshot: &Snapshot, name: &str, privilege: Privilege) -> Result<()> {
+    snapshot.caller_rights()?.require_name(privilege, &TableType::split(name).0.to_lowercase())
+}
+
+pub fn table(snapshot: &Snapshot, name: &str, privilege: Privilege) -> Result<Table> {
+    require(snapshot, name, privilege)?;
     Table::find(snapshot, name)?.ok_or_else(|| no_table(name))
 }
 
@@ -59,6 +65,7 @@ pub fn put_schema(
 ) -> Result<pb::PutSchemaResponse> {
     let definition = json::parse_definition(&request.definition)?;
     let Schema { name, mut warnings, .. } = Schema::parse(&definition)?;
+    require(snapshot, &name, Privilege::Create)?;
     let stored = snapshot.get::<SchemaRecord>(&name.to_lowercase())?;
     let stored = stored.as_ref().and_then(|stored| stored.definition["schemaName"].as_str());
     check_put("schema", &name, stored, request.mode(), &request.name)?;
@@ -70,7 +77,7 @@ pub fn put_schema(
 }
 
 pub fn delete_schema(snapshot: &Snapshot, transaction: &mut Transaction, name: &str) -> Result<()> {
-    schema(snapshot, name)?;
+    require(snapshot, name, Privilege::Create).and_then(|()| schema(snapshot, name))?;
     if let Some(table) = tables_using(snapshot, name)?.first() {
         let reason = format!("the schema [{name}] cannot be deleted while the table [{}] uses it", table.config.name);
         return Err(Error::new(Kind::Conflict, "illegal_state_exception", reason));
@@ -86,6 +93,7 @@ pub fn put_table(
     request: &pb::PutTableRequest,
 ) -> Result<pb::PutTableResponse> {
     let config = TableConfig::parse(&json::parse_definition(&request.config)?)?;
+    [&config.name, &config.schema_name].into_iter().try_for_each(|name| require(snapshot, name, Privilege::Create))?;
     let stored = Table::find(snapshot, &config.name)?.map(|table| table.config);
     stored.as_ref().map(|stored| stored.check_same_type(&config)).transpose()?;
     let stored = stored.map(|stored| stored.name);
@@ -152,8 +160,8 @@ pub fn store(transaction: &mut Transaction, table: &Table, record: &TableRecord)
 }
 
 pub fn delete_table(snapshot: &Snapshot, transaction: &mut Transaction, name: &str) -> Result<pb::Table> {
-    let (table, mut draft) = (table(snapshot, name)?, Draft::new(snapshot));
-    let index = index_of(snapshot, &table, Privilege::Manage)?;
+    let (table, mut draft) = (table(snapshot, name, Privilege::Drop)?, Draft::new(snapshot));
+    let index = index_of(snapshot, &table, Privilege::Drop)?;
     check_deletable(&index)?;
     segments::forget(snapshot, transaction, &index, |_| true)?;
     transaction.delete::<TableRecord>(&index.name);
@@ -162,17 +170,26 @@ pub fn delete_table(snapshot: &Snapshot, transaction: &mut Transaction, name: &s
     describe_table(&record_of(snapshot, &index.name)?)
 }
 
+fn visible<T: Entry>(snapshot: &Snapshot) -> Result<Vec<(&str, Versioned<T>)>> {
+    let (rights, mut records) = (snapshot.caller_rights()?, snapshot.list()?);
+    records.retain(|(name, _)| rights.allows_name(Privilege::Monitor, name));
+    Ok(records)
+}
+
 pub fn list_schemas(snapshot: &Snapshot, name: &str) -> Result<Vec<pb::TableSchema>> {
     match name {
-        "" => snapshot.list::<SchemaRecord>()?.iter().map(|(_, record)| describe_schema(&record.definition)).collect(),
-        name => Ok(vec![describe_schema(&schema(snapshot, name)?)?]),
+        "" => {
+            visible::<SchemaRecord>(snapshot)?.iter().map(|(_, record)| describe_schema(&record.definition)).collect()
+        }
+        name => require(snapshot, name, Privilege::Monitor)
+            .and_then(|()| Ok(vec![describe_schema(&schema(snapshot, name)?)?])),
     }
 }
 
 pub fn list_tables(snapshot: &Snapshot, name: &str) -> Result<Vec<pb::Table>> {
     match name {
-        "" => snapshot.list::<TableRecord>()?.iter().map(|(_, record)| describe_table(record)).collect(),
-        name => Ok(vec![describe_table(&record_of(snapshot, &table(snapshot, name)?.index())?)?]),
+        "" => visible::<TableRecord>(snapshot)?.iter().map(|(_, record)| describe_table(record)).collect(),
+        name => Ok(vec![describe_table(&record_of(snapshot, &table(snapshot, name, Privilege::Monitor)?.index())?)?]),
     }
 }
 

@@ -27,7 +27,7 @@ impl Pinot {
         mut pieces: Streaming<UploadSegmentRequest>,
     ) -> Result<pb::UploadSegmentResponse> {
         let first = pieces.message().await.map_err(from_status)?.unwrap_or_default();
-        let opened = self.open(&first.table, Privilege::Write).await?;
+        let opened = self.open(&first.table, Privilege::Overwrite).await?;
         let (config, mut warnings) = (&opened.step.table().config, unused_settings(&first));
         let header = pb::LoadHeader {
             index: opened.index.name.clone(),
@@ -93,11 +93,14 @@ impl Pinot {
         }
         let snapshot = self.0.catalog.current().await?;
         let config = match &*request.config {
-            "" => definitions::table(&snapshot, &request.table)?.config,
+            "" => definitions::table(&snapshot, &request.table, Privilege::Monitor)?.config,
             given => TableConfig::parse(&json::parse_definition(given)?)?,
         };
         let schema = match &*request.schema {
-            "" => definitions::schema(&snapshot, &config.schema_name)?,
+            "" => {
+                definitions::require(&snapshot, &config.schema_name, Privilege::Monitor)?;
+                definitions::schema(&snapshot, &config.schema_name)?
+            }
             given => json::parse_definition(given)?,
         };
         let record = TableRecord { config: config.definition, schema, stale_columns: Default::default() };

@@ -41,7 +41,7 @@ pub fn start(writer: Arc<Writer>, services: &mut Services) {
 impl Pinot {
     async fn open(&self, name: &str, privilege: Privilege) -> Result<Opened> {
         let snapshot = self.0.catalog.current().await?;
-        let index = definitions::index_of(&snapshot, &definitions::table(&snapshot, name)?, privilege)?;
+        let index = definitions::index_of(&snapshot, &definitions::table(&snapshot, name, privilege)?, privilege)?;
         let step = self.0.steps.of(&snapshot, &index)?.ok_or_else(|| no_table(name))?;
         Ok(Opened { step, index })
     }

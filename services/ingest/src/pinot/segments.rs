@@ -97,8 +97,10 @@ impl Pinot {
     /// Oldest first.
     pub(super) async fn segments(&self, index: &IndexRecord) -> Result<Vec<Segment>> {
         let request = pb::ListLoadsRequest { index: index.name.clone(), ..Default::default() };
-        let mut loads =
-            client!(self.0.node, LoadServiceClient).list_loads(request).await.map_err(from_status)?.into_inner().loads;
+        // Opening the table checked the caller's privilege, which need not be the one for listing.
+        let mut service = client!(self.0.node, LoadServiceClient);
+        let listed = sluicer_rpc::CallContext::system().scope(service.list_loads(request)).await;
+        let mut loads = listed.map_err(from_status)?.into_inner().loads;
         loads.sort_by_key(|load| load.loaded_at_millis);
         let snapshot = self.0.catalog.current().await?;
         let segment = |load: pb::NamedLoad| {
@@ -136,7 +138,7 @@ impl Pinot {
     }
 
     pub(super) async fn remove_segments(&self, request: pb::DeleteSegmentsRequest) -> Result<u64> {
-        let opened = self.open(&request.table, Privilege::Write).await?;
+        let opened = self.open(&request.table, Privilege::Delete).await?;
         // Opened first, so that the rows of an upload which lands in between are not among them.
         let stored = Rows::open(&self.0.node, &opened.index).await?;
         let (segments, appended) = (self.segments(&opened.index).await?, appended_name(&opened));

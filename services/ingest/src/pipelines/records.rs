@@ -77,6 +77,8 @@ pub fn put_pipeline(
     if_version: Option<i64>,
 ) -> Result<()> {
     let (id, references) = (compiled.id(), compiled.references());
+    let rights = snapshot.caller_rights()?;
+    references.enrich_policies.iter().try_for_each(|policy| snapshot.check_enrich_sources(policy, &rights))?;
     let current = snapshot.get::<PipelineRecord>(id)?;
     if let Some(required) = if_version {
         let current = current.as_ref().map(|current| &current.definition);

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use sluicer_catalog::EnrichTable;
 use sluicer_document::Arena;
 use sluicer_error::{Error, Result};
 use sluicer_pipeline::{Lookup, Pipeline, Rows, Runtime};
@@ -17,11 +18,22 @@ const MAX_PASSES: usize = 1000;
 pub struct Runner {
     pub pipelines: Arc<PipelineSet>,
     pub lookups: Lookups,
+    /// The policies that may not be used, each with the reason.
+    refused: Vec<(String, Error)>,
 }
 
 impl Runner {
     pub fn new(pipelines: Arc<PipelineSet>, tables: &Tables) -> Self {
-        Self { lookups: tables.lookups(pipelines.snapshot()), pipelines }
+        Self { lookups: tables.lookups(pipelines.snapshot()), pipelines, refused: Vec::new() }
+    }
+
+    /// A simulation shows its documents to the caller, so it may only look up what the caller may read.
+    pub fn for_trial(pipelines: Arc<PipelineSet>, tables: &Tables) -> Result<Self> {
+        let (snapshot, rights) = (pipelines.snapshot(), pipelines.snapshot().caller_rights()?);
+        let refusal =
+            |(policy, _): (&str, _)| Some((policy.into(), snapshot.check_enrich_sources(policy, &rights).err()?));
+        let refused = snapshot.list::<EnrichTable>()?.into_iter().filter_map(refusal).collect();
+        Ok(Self { refused, ..Self::new(pipelines, tables) })
     }
 }
 
@@ -31,7 +43,10 @@ impl Runtime for Runner {
     }
 
     fn lookup<'a>(&'a self, arena: &'a Arena, request: &Lookup<'_, 'a>) -> Result<Option<Rows<'a>>> {
-        self.lookups.lookup(arena, request)
+        match self.refused.iter().find(|(policy, _)| policy == request.policy) {
+            Some((_, refusal)) => Err(refusal.clone()),
+            None => self.lookups.lookup(arena, request),
+        }
     }
 }
 

@@ -14,7 +14,7 @@ use crate::write::{Trial, Writer};
 
 pub async fn pipeline(writer: &Writer, request: SimulatePipelineRequest) -> Result<Vec<String>> {
     let pipelines = writer.pipelines().await?;
-    let runner = Runner::new(pipelines.clone(), &writer.tables);
+    let runner = Runner::for_trial(pipelines.clone(), &writer.tables)?;
     let SimulatePipelineRequest { id, definition, verbose } = request;
     let parse = move || Simulation::parse(json::parse_definition(definition)?, &pipelines.surroundings());
     let state = (writer.node.cpu(parse).await?, id, verbose);
@@ -42,6 +42,6 @@ pub async fn ingest(writer: &Writer, request: SimulateIngestRequest) -> Result<V
         Ok((pipelines, Trial { index, pipeline, docs, mapping_addition, mappings, principal }))
     };
     let (pipelines, trial) = writer.node.cpu(parse).await?;
-    let runner = Runner::new(Arc::new(pipelines), &writer.tables);
+    let runner = Runner::for_trial(Arc::new(pipelines), &writer.tables)?;
     run_until_loaded(&writer.node, runner, trial, |trial, runner| trial.run(runner)).await.1
 }

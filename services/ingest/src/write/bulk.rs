@@ -9,7 +9,7 @@ use std::time::Instant;
 use foldhash::HashMap;
 use futures::StreamExt;
 use parking_lot::Mutex;
-use sluicer_catalog::{IndexRecord, Privilege};
+use sluicer_catalog::{IndexRecord, Privilege, Rights, Snapshot};
 use sluicer_document::Arena;
 use sluicer_error::Result;
 use sluicer_proto::ingest::v1::{Action, BulkRequest, BulkResponse, Outcome};
@@ -70,7 +70,8 @@ pub async fn apply(writer: &Writer, batch: &Arc<Batch>, turn: &Turn) -> Result<(
         _claim = Some(writer.claim_for_merging(&merging).await);
     }
     let started = Instant::now();
-    let Prepared { mut loads, notes } = prepare(writer, batch, &documents, merging.is_empty()).await?;
+    let Prepared { mut loads, mut notes } = prepare(writer, batch, &documents, merging.is_empty()).await?;
+    refuse_overwrites(&*writer.catalog.current().await?.rights(&batch.principal)?, &mut loads, &mut notes);
     let ingest_took = notes.ran_pipelines.then(|| started.elapsed().as_millis() as u64);
     // Nothing earlier in a stream can be about an id that was generated just now.
     if !by_id.is_empty() || loads.0.values().flat_map(|load| &load.writes).any(|write| !write.is_generated()) {
@@ -84,6 +85,20 @@ pub async fn apply(writer: &Writer, batch: &Arc<Batch>, turn: &Turn) -> Result<(
     let mut results = shared.into_inner();
     report(batch, notes, &mut results);
     Ok((results, ingest_took))
+}
+
+/// Only now is it known which writes could replace a document, since a pipeline or a table may give one its id.
+fn refuse_overwrites(rights: &Rights, loads: &mut Loads, notes: &mut Notes) {
+    let only_adds = |write: &Write| {
+        write.is_generated()
+            || (write.operation.kind() == OperationKind::Create && write.clash == shard::Clash::Replace)
+    };
+    for load in loads.0.values_mut() {
+        if let Err(refusal) = rights.require_on(Privilege::Overwrite, &load.index) {
+            let refused = load.writes.extract_if(.., |write| !only_adds(write));
+            notes.verdicts.extend(refused.map(|write| (write.op, Verdict::Refused(refusal.clone()))));
+        }
+    }
 }
 
 /// The uuids of the tables in the batch that merge rows into the stored ones.
@@ -133,18 +148,22 @@ async fn route(
     loads: &mut Loads,
     results: &mut Results,
 ) -> Result<()> {
-    let resolver = |snapshot| Targets::new(snapshot, &writer.mappings, &batch.principal, Privilege::Write);
-    let mut targets = resolver(writer.catalog.current().await?);
+    let resolvers = |snapshot: Arc<Snapshot>| {
+        let resolver = |privilege| Targets::new(snapshot.clone(), &writer.mappings, &batch.principal, privilege);
+        [Privilege::Overwrite, Privilege::Delete].map(resolver)
+    };
+    let mut targets = resolvers(writer.catalog.current().await?);
     for op in numbers.iter().map(|number| batch.op(*number)) {
         let routed = async {
-            let target = targets.get(op.index())?;
+            let kind = usize::from(op.action() == Action::Delete);
+            let target = targets[kind].get(op.index())?;
             target.admit(op.action(), op.options())?;
             // A delete with a version is remembered even if there is nothing to delete.
             if !target.exists && (op.action() == Action::Update || op.options().version.is_some()) {
                 target.create(&writer.catalog).await?;
-                targets = resolver(writer.catalog.current().await?);
+                targets = resolvers(writer.catalog.current().await?);
             }
-            let target = targets.existing(op.index())?;
+            let target = targets[kind].existing(op.index())?;
             let (shard, _) = target.route(op.id().unwrap_or_default(), op.routing())?;
             add_to(loads.of(&target.index, shard), op)
         };

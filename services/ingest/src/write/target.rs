@@ -13,7 +13,7 @@ use sluicer_error::{Error, Kind, Result};
 use sluicer_mapping::{Growth, Mapping};
 use sluicer_proto::ingest::v1::{Action, OperationOptions};
 use sluicer_proto::internal::shard::v1::ShardId;
-use sluicer_rpc::{CallContext, Principal};
+use sluicer_rpc::Principal;
 use sluicer_table::TableRecord;
 
 use super::batch::non_empty;
@@ -104,8 +104,9 @@ impl Targets {
         let exists = found.is_some();
         let (mapping, index, alias) = match found {
             Some(found) => (self.mappings.of(&found.index)?, found.index.value, found.alias),
-            None if self.privilege == Privilege::Read => return Err(Error::index_not_found(&name)),
+            None if !self.privilege.writes() => return Err(Error::index_not_found(&name)),
             None => {
+                self.snapshot.rights(&self.principal)?.require_name(Privilege::AutoCreate, &name)?;
                 let planned = indices::plan_index(&self.snapshot, &name)?;
                 (Arc::new(Mapping::parse(&planned.mapping)?), Arc::new(planned), None)
             }
@@ -205,8 +206,8 @@ impl Target {
             return Ok(self.index.clone());
         }
         indices::auto_create(catalog, &self.name).await?;
-        let created =
-            catalog.current().await?.resolve_one(&self.name, &CallContext::current().principal, Privilege::Write)?;
+        // The caller's privilege on the name was checked when this target was resolved.
+        let created = catalog.current().await?.resolve_one(&self.name, &Principal::Operator, Privilege::Write)?;
         Ok(created.ok_or_else(|| Error::index_not_found(&self.name))?.index.value)
     }
 

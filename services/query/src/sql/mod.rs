@@ -1,13 +1,16 @@
 //! SQL: runs statements over leased views, and sends their rows in messages and pages.
 
 mod cursors;
+mod flight;
 mod indices;
 mod reply;
+mod turns;
 mod values;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use arrow_flight::flight_service_server::FlightServiceServer;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use sluicer_datetime::Zone;
@@ -16,6 +19,7 @@ use sluicer_proto::query::v1::sql_service_server::{SqlService, SqlServiceServer}
 use sluicer_proto::query::v1::{
     CloseSqlCursorRequest, CloseSqlCursorResponse, ExecuteSqlRequest, ExecuteSqlResponse, SqlDialect,
 };
+use sluicer_rpc::metrics::QUERY_BYTES;
 use sluicer_rpc::{IntoStatus, Services, serve, status};
 use sluicer_sql::MAX_IDLE;
 use tonic::{Request, Response, Status};
@@ -23,6 +27,7 @@ use tonic::{Request, Response, Status};
 use self::cursors::Cursors;
 pub use self::indices::Readable;
 use self::reply::{Budget, Page, Running};
+use self::turns::Turns;
 use crate::engine::Engine;
 use crate::lookups::parse;
 
@@ -31,9 +36,12 @@ const DEFAULT_PAGE_TIMEOUT: Duration = Duration::from_secs(45);
 
 pub fn serve(engine: &Arc<Engine>, services: &mut Services) -> Arc<sluicer_sql::Engine> {
     let (pool, query_bytes) = engine.executor.memory();
+    QUERY_BYTES.follow(&pool, |pool| [(pool.reserved() as f64, None)]);
     let sql = sluicer_sql::Engine::new(pool, query_bytes, engine.node.folder().join("spill"));
     let cursors = Cursors::new(engine.node.clone());
-    serve!(services, SqlServiceServer::new(Sql { engine: engine.clone(), sql: sql.clone(), cursors }));
+    let service = Arc::new(Sql { engine: engine.clone(), sql: sql.clone(), cursors, turns: Turns::default() });
+    serve!(services, SqlServiceServer::from_arc(service.clone()));
+    serve!(services, FlightServiceServer::from_arc(service));
     sql
 }
 
@@ -41,6 +49,7 @@ struct Sql {
     engine: Arc<Engine>,
     sql: Arc<sluicer_sql::Engine>,
     cursors: Cursors,
+    turns: Turns,
 }
 
 impl Sql {
@@ -65,7 +74,8 @@ impl Sql {
             running.page_size = page_size;
         }
         let (node, cursors) = (self.engine.node.clone(), self.cursors.clone());
-        Page { running, budget, encoding, keep_alive, node, cursors }.messages()
+        Page { running, budget, encoding, keep_alive, node, cursors, creator: sluicer_rpc::Creator::current() }
+            .messages()
     }
 
     async fn start(&self, call: ExecuteSqlRequest) -> Result<Running> {
@@ -85,7 +95,8 @@ impl Sql {
             multi_value_leniency: call.multi_value_leniency,
             pinot: is_pinot.then(|| call.query_options.into_iter().collect()),
         };
-        self.sql.execute(request, Arc::new(Readable::by_caller(self.engine.clone()))).await.map(Running::new)
+        let start = self.sql.execute(request, Arc::new(Readable::by_caller(self.engine.clone())));
+        self.turns.run(start).await.map(Running::new)
     }
 }
 

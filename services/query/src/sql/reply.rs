@@ -72,6 +72,7 @@ pub struct Page {
     pub keep_alive: Duration,
     pub node: Node,
     pub cursors: Cursors,
+    pub creator: sluicer_rpc::Creator,
 }
 
 #[derive(Default)]
@@ -102,7 +103,7 @@ impl Page {
             return Ok(statistics.is_some().then(|| (ExecuteSqlResponse { statistics, ..Default::default() }, None)));
         };
         if sent.rows >= running.page_size || (sent.bytes > PAGE_BYTES && running.page_size < usize::MAX) {
-            let cursor = self.cursors.put(self.running, self.keep_alive)?;
+            let cursor = self.cursors.put(self.running, self.keep_alive, self.creator)?;
             return Ok(Some((ExecuteSqlResponse { cursor, ..Default::default() }, None)));
         }
         let mut rows = batch.slice(0, batch.num_rows().min(running.page_size - sent.rows));

@@ -14,7 +14,7 @@ use sluicer_proto::internal::query::v1::task_service_server::{TaskService, TaskS
 use sluicer_proto::internal::query::v1::{
     PlanTasksRequest, PlanTasksResponse, RunTasksRequest, RunTasksResponse, TaskProgress, Tasks,
 };
-use sluicer_rpc::{IntoStatus, Services, from_status, serve, status};
+use sluicer_rpc::{Creator, IntoStatus, Services, from_status, serve, status};
 use sluicer_sql::workflow::{Job, Progress, Setting};
 use sluicer_workflow::{Files, Project, Shelves, parse_date};
 use tokio::runtime::Handle;
@@ -52,7 +52,7 @@ impl Workflows {
             ("", run) => {
                 let shelves = Shelves::open(&config.store_url)?;
                 let outputs = shelves.outputs_of(&project.name, run)?;
-                Some(Files::uploaded(shelves.uploads, tasks.uploads, outputs)?)
+                Some(Files::uploaded(shelves.uploads_of(Creator::current().into())?, tasks.uploads, outputs)?)
             }
             (location, _) => Some(Files::in_location(location, &config.locations)?),
         };

@@ -11,7 +11,7 @@ use sluicer_catalog::now_millis;
 use sluicer_error::{Error, Result};
 use sluicer_proto::transform::v1::{Job, Progress};
 use sluicer_rpc::metrics::{self, JOBS, JOBS_RUNNING, label};
-use sluicer_rpc::{CallContext, Node, Sled, error_to_proto};
+use sluicer_rpc::{CallContext, Creator, Node, Sled, error_to_proto};
 use tokio::sync::watch;
 
 use super::history::History;
@@ -23,6 +23,7 @@ const MAX_RUNNING: usize = 256;
 pub struct Control {
     job: watch::Sender<Job>,
     started: Instant,
+    pub creator: Creator,
 }
 
 impl Control {
@@ -77,7 +78,8 @@ impl Runner {
         F: Future<Output = Result<()>> + Send + 'static,
     {
         let control = self.register(action, description)?;
-        let work = CallContext { deadline: None, ..CallContext::current() }.scope(work(control.clone()));
+        let principal = control.creator.principal().clone();
+        let work = CallContext { principal, deadline: None, ..CallContext::current() }.scope(work(control.clone()));
         self.node.spawn(self.clone().supervise(control.clone(), work));
         Ok(control)
     }
@@ -92,7 +94,7 @@ impl Runner {
         running.last_number = (running.last_number + 1).max(start_millis * 1_000 + rand::random_range(0..1_000));
         let (id, progress) = (format!("sluicer:{}", running.last_number), Some(Progress::default()));
         let job = Job { id: id.clone(), action: action.into(), description, start_millis, progress, ..Job::default() };
-        let control = Control { job: watch::Sender::new(job), started: Instant::now() };
+        let control = Control { job: watch::Sender::new(job), started: Instant::now(), creator: Creator::current() };
         running.jobs.insert(id, control.clone());
         Ok(control)
     }
@@ -100,7 +102,7 @@ impl Runner {
     async fn supervise(self, control: Control, work: impl Future<Output = Result<()>>) {
         // What the history says if this process dies before the job ends.
         let interrupted = Error::unavailable("the node stopped while the job was running; what it wrote stays written");
-        self.remember(Job { done: true, error: Some(error_to_proto(&interrupted)), ..control.job() }).await;
+        self.remember(Job { done: true, error: Some(error_to_proto(&interrupted)), ..control.job() }, &control).await;
 
         let running = JOBS_RUNNING.raise(None);
         let outcome = AssertUnwindSafe(work).catch_unwind().await;
@@ -111,30 +113,31 @@ impl Runner {
             control.started.elapsed(),
             &[label("action", ended.action.clone()), metrics::outcome(error.is_none())],
         );
-        self.remember(ended.clone()).await;
+        self.remember(ended.clone(), &control).await;
         self.running.lock().jobs.remove(&ended.id);
         control.update(|job| *job = ended);
     }
 
-    async fn remember(&self, job: Job) {
-        if let Err(error) = self.history.record(job).await {
+    async fn remember(&self, job: Job, control: &Control) {
+        if let Err(error) = self.history.record(job, control.creator.clone()).await {
             tracing::warn!(%error, "a job is missing from the history");
         }
     }
 
-    pub fn running(&self) -> Vec<Job> {
-        self.running.lock().jobs.values().map(Control::job).collect()
+    pub fn running(&self, may_see: impl Fn(&Creator) -> bool) -> Vec<Job> {
+        self.running.lock().jobs.values().filter(|control| may_see(&control.creator)).map(Control::job).collect()
     }
 
-    pub fn control(&self, id: &str) -> Result<Control> {
-        let found = self.running.lock().jobs.get(id).cloned();
+    pub fn control(&self, id: &str, may_see: impl Fn(&Creator) -> bool) -> Result<Control> {
+        let found = self.running.lock().jobs.get(id).filter(|control| may_see(&control.creator)).cloned();
         found.ok_or_else(|| Error::not_found(format!("task [{id}] is not running")))
     }
 
-    pub async fn get(&self, id: &str, wait: bool) -> Result<Job> {
-        let Ok(control) = self.control(id) else {
+    pub async fn get(&self, id: &str, wait: bool, may_see: impl Fn(&Creator) -> bool) -> Result<Job> {
+        let Ok(control) = self.control(id, &may_see) else {
             let unknown = || Error::not_found(format!("task [{id}] isn't running and hasn't stored its results"));
-            return self.history.get(id).await?.ok_or_else(unknown);
+            let found = self.history.get(id).await?.filter(|(_, creator)| may_see(creator));
+            return found.map(|(job, _)| job).ok_or_else(unknown);
         };
         control.wait_until(|job| job.done || !wait).await;
         Ok(control.job())

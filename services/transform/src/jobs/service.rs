@@ -5,7 +5,7 @@ use sluicer_document::wildcard_match;
 use sluicer_error::Result;
 use sluicer_proto::transform::v1 as pb;
 use sluicer_proto::transform::v1::job_service_server::JobService;
-use sluicer_rpc::{IntoStatus, Node, error_from_proto};
+use sluicer_rpc::{IntoStatus, Node, error_from_proto, status};
 use tonic::{Request, Response, Status};
 
 use super::Runner;
@@ -32,8 +32,8 @@ impl Service {
         }
     }
 
-    fn change(&self, id: &str, change: impl FnOnce(&mut pb::Job)) -> Result<Option<pb::Job>> {
-        let control = self.runner.control(id)?;
+    async fn change(&self, id: &str, change: impl FnOnce(&mut pb::Job)) -> Result<Option<pb::Job>> {
+        let control = self.runner.control(id, self.catalog.overseer().await?)?;
         control.update(change);
         Ok(Some(control.job()))
     }
@@ -63,24 +63,26 @@ impl JobService for Service {
 
     async fn get_job(&self, request: Request<pb::GetJobRequest>) -> Answer<pb::GetJobResponse> {
         let pb::GetJobRequest { id, wait } = request.into_inner();
-        self.runner.get(&id, wait).await.map(|job| pb::GetJobResponse { job: Some(job) }).into_status()
+        let may_see = self.catalog.overseer().await.map_err(status)?;
+        self.runner.get(&id, wait, may_see).await.map(|job| pb::GetJobResponse { job: Some(job) }).into_status()
     }
 
     async fn list_jobs(&self, request: Request<pb::ListJobsRequest>) -> Answer<pb::ListJobsResponse> {
-        let (actions, mut jobs) = (request.into_inner().actions, self.runner.running());
+        let may_see = self.catalog.overseer().await.map_err(status)?;
+        let (actions, mut jobs) = (request.into_inner().actions, self.runner.running(may_see));
         jobs.retain(|job| actions.is_empty() || actions.iter().any(|pattern| wildcard_match(pattern, &job.action)));
         Ok(Response::new(pb::ListJobsResponse { jobs }))
     }
 
     async fn cancel_job(&self, request: Request<pb::CancelJobRequest>) -> Answer<pb::CancelJobResponse> {
-        let job = self.change(&request.get_ref().id, |job| job.cancelled = true);
+        let job = self.change(&request.get_ref().id, |job| job.cancelled = true).await;
         job.map(|job| pb::CancelJobResponse { job }).into_status()
     }
 
     async fn throttle_job(&self, request: Request<pb::ThrottleJobRequest>) -> Answer<pb::ThrottleJobResponse> {
         let pb::ThrottleJobRequest { id, requests_per_second } = request.into_inner();
-        let job = rewrite::check_rate(requests_per_second)
-            .and_then(|rate| self.change(&id, |job| job.progress.get_or_insert_default().requests_per_second = rate));
+        let rate = rewrite::check_rate(requests_per_second).map_err(status)?;
+        let job = self.change(&id, |job| job.progress.get_or_insert_default().requests_per_second = rate).await;
         job.map(|job| pb::ThrottleJobResponse { job }).into_status()
     }
 }

@@ -55,22 +55,24 @@ pub fn reindex(request: pb::ReindexRequest, catalog: &Snapshot) -> Result<Rewrit
 pub fn update_by_query(request: pb::UpdateByQueryRequest, catalog: &Snapshot) -> Result<Rewrite> {
     let mut body = body("update_by_query", &request.definition)?;
     let (limits, script) = (Limits::take(request.options.unwrap_or_default(), &mut body)?, script(&mut body, catalog)?);
-    let scan = ScanRequest { routing: request.routing, ..scan(named(request.indices)?, body)? };
-    let uuids = uuids(with_sources(resolve(&scan, catalog, Privilege::Write)?)?);
+    let mut scan = ScanRequest { routing: request.routing, ..scan(named(request.indices)?, body)? };
+    let uuids = uuids(with_sources(narrow(&mut scan, catalog, Privilege::Overwrite)?)?);
     Ok(Rewrite { limits, scan, uuids, target: Target::Update, script, pipeline: request.pipeline, is_ordered: false })
 }
 
 pub fn delete_by_query(request: pb::DeleteByQueryRequest, catalog: &Snapshot) -> Result<Rewrite> {
     let mut body = body("delete_by_query", &request.definition)?;
     let limits = Limits::take(request.options.unwrap_or_default(), &mut body)?;
-    let scan = ScanRequest { routing: request.routing, source: "false".into(), ..scan(named(request.indices)?, body)? };
+    let mut scan =
+        ScanRequest { routing: request.routing, source: "false".into(), ..scan(named(request.indices)?, body)? };
     if scan.query.is_empty() {
         return Err(Error::validation("query is missing"));
     }
     // Named as such, not just resolved to such: an index that appears before the scan must not get Sluicer's rights.
     let mut patterns = scan.indices.iter().flat_map(|selector| &selector.patterns).flat_map(|list| list.split(','));
     let is_failure_store = patterns.all(|pattern| pattern.ends_with(FAILURES));
-    let uuids = uuids(resolve(&scan, catalog, if is_failure_store { Privilege::Manage } else { Privilege::Write })?);
+    let uuids =
+        uuids(narrow(&mut scan, catalog, if is_failure_store { Privilege::Manage } else { Privilege::Delete })?);
     let target = Target::Delete { is_failure_store };
     Ok(Rewrite { limits, scan, uuids, target, script: None, pipeline: String::new(), is_ordered: false })
 }
@@ -85,8 +87,9 @@ pub fn replay(request: pb::ReplayRequest, catalog: &Snapshot) -> Result<Rewrite>
     indices.patterns = names.map(|name| format!("{}{FAILURES}", name.trim_end_matches(FAILURES))).collect();
     // Of several failures of one id, the newest must be the one that ends up stored.
     let sort = json!([{"@timestamp": {"order": "desc", "unmapped_type": "date"}}, {"_seq_no": "desc"}]).to_string();
-    let scan = ScanRequest { indices: Some(indices), query, sort, ..ScanRequest::default() };
-    resolve(&scan, catalog, Privilege::Read)?;
+    let mut scan = ScanRequest { indices: Some(indices), query, sort, ..ScanRequest::default() };
+    // It removes the records that it has replayed.
+    narrow(&mut scan, catalog, Privilege::Manage)?;
     Ok(Rewrite {
         limits,
         scan,
@@ -130,6 +133,24 @@ fn scan(indices: IndexSelector, mut search: Options) -> Result<ScanRequest> {
 
 fn resolve(scan: &ScanRequest, catalog: &Snapshot, privilege: Privilege) -> Result<Vec<Resolved>> {
     catalog.resolve(&scan.indices.clone().unwrap_or_default(), &CallContext::current().principal, privilege)
+}
+
+/// The indices to change. The scan's wildcards would also find those that the caller may only read, so it excludes them.
+fn narrow(scan: &mut ScanRequest, catalog: &Snapshot, privilege: Privilege) -> Result<Vec<Resolved>> {
+    let (changed, rights) = (resolve(scan, catalog, privilege)?, catalog.caller_rights()?);
+    let mut read_only = resolve(scan, catalog, Privilege::Read)?;
+    read_only.retain(|one| !rights.allows(privilege, &one.index));
+    let selector = scan.indices.get_or_insert_default();
+    if let Some(one) = read_only.first().filter(|_| !has_wildcard(selector)) {
+        return Err(rights.refusal_on(privilege, &one.index.name));
+    }
+    selector.patterns.extend(read_only.iter().map(|one| format!("-{}", one.index.name)));
+    Ok(changed)
+}
+
+/// Only a wildcard lets exclusions follow it.
+fn has_wildcard(selector: &IndexSelector) -> bool {
+    selector.patterns.iter().flat_map(|list| list.split(',')).any(|pattern| pattern.contains('*') || pattern == "_all")
 }
 
 fn uuids(indices: Vec<Resolved>) -> HashMap<String, String> {

@@ -13,7 +13,7 @@ use sluicer_proto::ingest::v1::{
 };
 use sluicer_proto::query::v1::CountRequest;
 use sluicer_proto::query::v1::query_service_client::QueryServiceClient;
-use sluicer_rpc::{CallContext, client, from_status};
+use sluicer_rpc::{CallContext, Principal, client, from_status};
 
 use super::Env;
 use super::definition::Definition;
@@ -37,10 +37,19 @@ pub fn find(
     definition: &Definition,
     privilege: Privilege,
 ) -> Result<Option<Versioned<IndexRecord>>> {
-    let (name, principal) = (&definition.dest.index, CallContext::current().principal);
-    let found = match catalog.write_index(name, &principal, privilege)? {
+    find_as(catalog, definition, &CallContext::current().principal, privilege)
+}
+
+pub fn find_as(
+    catalog: &Snapshot,
+    definition: &Definition,
+    principal: &Principal,
+    privilege: Privilege,
+) -> Result<Option<Versioned<IndexRecord>>> {
+    let name = &definition.dest.index;
+    let found = match catalog.write_index(name, principal, privilege)? {
         Some(index) => Some(index),
-        None => catalog.resolve_one(name, &principal, privilege)?.map(|target| target.index),
+        None => catalog.resolve_one(name, principal, privilege)?.map(|target| target.index),
     };
     match found.as_ref().and_then(|index| index.data_stream.as_ref()) {
         Some(stream) => Err(Error::validation(format_args!("the destination must not be the data stream [{stream}]"))),
@@ -110,7 +119,7 @@ pub async fn create(env: &Env, record: &Record, grouping: &Grouping) -> Result<V
 /// Gives the destination, if it exists, the aliases that it lacks.
 pub async fn add_aliases(env: &Env, definition: &Definition, is_new: bool) -> Result<()> {
     let (catalog, mut actions) = (env.catalog.current().await?, Vec::new());
-    let Some(index) = find(&catalog, definition, Privilege::Manage)? else { return Ok(()) };
+    let Some(index) = find(&catalog, definition, Privilege::Monitor)? else { return Ok(()) };
     for (alias, moves) in definition.dest.aliases.iter().filter(|(alias, _)| !index.aliases.contains_key(alias)) {
         let action = |kind: AliasActionKind, index: &IndexRecord| AliasAction {
             kind: kind.into(),
@@ -242,5 +251,6 @@ fn staging_index(record: &Record, old: &IndexRecord, grouping: &Grouping) -> Res
     let mut settings = old.settings.clone();
     settings.retain(|name, _| !name.starts_with("index.lifecycle."));
     settings.insert("index.hidden".into(), "true".into());
-    Ok(IndexRecord { shards: old.shards, settings, mapping, ..IndexRecord::new(staging_name(record)) })
+    let stands_for = Some(old.name.clone());
+    Ok(IndexRecord { shards: old.shards, settings, mapping, stands_for, ..IndexRecord::new(staging_name(record)) })
 }

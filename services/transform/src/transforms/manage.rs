@@ -5,13 +5,14 @@ use sluicer_aggregate::Grouping;
 use sluicer_catalog::{Privilege, Snapshot, Versioned, now_millis};
 use sluicer_document::wildcard_match;
 use sluicer_error::{Error, Kind, Result};
+use sluicer_rpc::{Creator, Principal};
 
 use super::cycles::refuse_cycle;
 use super::definition::{Definition, check_id};
-use super::destination;
 use super::record::{Build, Progress, Record, UpgradeMode, Wish};
 use super::source::{self, Source};
 use super::supervisor::Supervisor;
+use super::{destination, privileges};
 
 fn conflict(reason: String) -> Error {
     Error::new(Kind::Conflict, "status_exception", reason)
@@ -43,6 +44,7 @@ impl Supervisor {
     async fn validate(&self, definition: &Definition) -> Result<std::sync::Arc<Grouping>> {
         let catalog = self.env.catalog.current().await?;
         let checked = async {
+            privileges::check(&catalog, definition)?;
             destination::check_pipeline(&catalog, definition)?;
             destination::find(&catalog, definition, Privilege::Monitor)?;
             Ok(Source::open_whole(&self.env.node, definition).await?.1)
@@ -91,8 +93,9 @@ impl Supervisor {
         check(&*self.env.catalog.current().await?)?;
         self.validate_unless(defer, &definition).await?;
         let (id, definition, progress) = (id.to_owned(), definition.clone(), Progress::default());
+        let (created_millis, creator) = (now_millis(), Creator::current());
         let record =
-            Record { id, definition, created_millis: now_millis(), wish: Wish::Stopped, build: Build::new(), progress };
+            Record { id, definition, created_millis, creator, wish: Wish::Stopped, build: Build::new(), progress };
         self.env
             .catalog
             .update(|catalog, transaction| check(catalog).and_then(|()| transaction.put(&record.id, &record)))
@@ -113,8 +116,11 @@ impl Supervisor {
         };
         let record = self.record(id).await?;
         check(&*self.env.catalog.current().await?, &record)?;
-        destination::create(&self.env, &record, &*self.validate(&record.definition).await?).await?;
-        destination::add_aliases(&self.env, &record.definition, false).await?;
+        let prepare = async {
+            destination::create(&self.env, &record, &*self.validate(&record.definition).await?).await?;
+            destination::add_aliases(&self.env, &record.definition, false).await
+        };
+        record.creator.context().scope(prepare).await?;
         let start = self.change(id, |catalog, record| {
             check(catalog, record)?;
             (record.wish, record.build.has_started, record.progress.rejections) = (Wish::Started, true, None);
@@ -165,7 +171,11 @@ impl Supervisor {
         let old = self.record(id).await?;
         let definition = old.definition.updated(same_id(changes, id)?)?;
         let differs = |key: &str| old.definition.json[key] != definition.json[key];
-        if ["source", "dest", "pivot", "latest"].into_iter().any(differs) {
+        let creator = Creator::current();
+        if creator != old.creator {
+            privileges::check_takeover(&*self.env.catalog.current().await?, &old)?;
+        }
+        if creator != old.creator || ["source", "dest", "pivot", "latest"].into_iter().any(differs) {
             self.validate_unless(defer, &definition).await?;
         }
         let has_moved = old.definition.dest.index != definition.dest.index;
@@ -187,7 +197,7 @@ impl Supervisor {
                 return Err(conflict(format!("The transform [{id}] was changed meanwhile.")));
             }
             refuse_cycle(catalog, id, &definition)?;
-            record.definition = definition.clone();
+            (record.definition, record.creator) = (definition.clone(), creator.clone());
             if rebuilds {
                 let running = self.worker(id).map(|worker| worker.progress());
                 record.progress = Progress { rejections: None, ..running.unwrap_or_else(|| record.progress.clone()) };
@@ -211,7 +221,10 @@ impl Supervisor {
             )));
         }
         self.stop(std::slice::from_ref(&record), true, false).await?;
-        let found = destination::find(&*self.sync().await?, &record.definition, Privilege::Manage).unwrap_or_default();
+        // It is the deletion that needs a privilege, so a caller who lacks it is told.
+        let found =
+            destination::find_as(&*self.sync().await?, &record.definition, &Principal::Operator, Privilege::Manage);
+        let found = found.unwrap_or_default();
         match found.filter(|index| deletes(destination::is_created_by(index, id))) {
             Some(index) => destination::delete(&self.env, &index).await,
             None => Ok(()),

@@ -16,6 +16,7 @@ mod document_id;
 mod manage;
 mod output;
 mod preview;
+mod privileges;
 mod record;
 mod service;
 mod source;

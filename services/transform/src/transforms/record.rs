@@ -8,6 +8,7 @@ use sluicer_catalog::{Entry, Snapshot, Versioned, new_uuid, now_millis};
 use sluicer_error::{Error, Result};
 use sluicer_proto::internal::query::v1::FeedPosition;
 use sluicer_proto::transform::v1::{Checkpoint, HealthIssue, TransformStats};
+use sluicer_rpc::Creator;
 
 use super::definition::Definition;
 
@@ -17,6 +18,9 @@ pub struct Record {
     pub id: String,
     pub definition: Definition,
     pub created_millis: i64,
+    /// Who created it, or last updated it.
+    #[serde(default)]
+    pub creator: Creator,
     pub wish: Wish,
     pub build: Build,
     /// As of the last time that it stopped. A running transform knows better.

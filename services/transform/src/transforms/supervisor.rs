@@ -10,6 +10,7 @@ use sluicer_catalog::{Follower, IndexRecord, Snapshot, Versioned};
 use sluicer_error::Result;
 use sluicer_proto::transform::v1::StopTransformsRequest;
 use sluicer_proto::transform::v1::transform_service_client::TransformServiceClient;
+use sluicer_rpc::metrics::{TRANSFORM_FAILED, TRANSFORM_LAG, label};
 use sluicer_rpc::{client, from_status};
 
 use super::destination::{STAGING_PREFIX, staging_name};
@@ -22,12 +23,21 @@ const RETRY_PAUSE: Duration = Duration::from_secs(1);
 pub struct Supervisor {
     pub env: Env,
     workers: Mutex<BTreeMap<String, Worker>>,
+    /// The failed transforms that are placed on this node.
+    failed: Mutex<Vec<String>>,
     turn: tokio::sync::Mutex<()>,
 }
 
 impl Supervisor {
     pub fn start(env: Env) -> Arc<Self> {
-        let supervisor = Arc::new(Self { env, workers: Mutex::default(), turn: tokio::sync::Mutex::default() });
+        let (workers, failed, turn) = Default::default();
+        let supervisor = Arc::new(Self { env, workers, failed, turn });
+        let named = |id: &String| Some(label("transform", id.clone()));
+        TRANSFORM_LAG.follow(&supervisor, move |own| {
+            Vec::from_iter(own.workers.lock().iter().map(|(id, worker)| (worker.lag().as_secs_f64(), named(id))))
+        });
+        TRANSFORM_FAILED
+            .follow(&supervisor, move |own| Vec::from_iter(own.failed.lock().iter().map(|id| (1.0, named(id)))));
         supervisor.env.node.spawn(supervisor.clone().follow_catalog());
         let draining = supervisor.clone();
         supervisor.env.node.on_drain(async move { drop(draining.sync().await) });
@@ -83,7 +93,10 @@ impl Supervisor {
         loop {
             let catalog = self.env.catalog.current().await?;
             let (mut wanted, is_paused) = (catalog.list::<Record>()?, UpgradeMode::is_on(&catalog)?);
-            wanted.retain(|(id, record)| record.wish == Wish::Started && !is_paused && self.env.node.owns(id));
+            wanted.retain(|(id, _)| self.env.node.owns(id));
+            let failed = wanted.iter().filter(|(_, record)| matches!(record.wish, Wish::Failed(_)));
+            *self.failed.lock() = failed.map(|(id, _)| id.to_string()).collect();
+            wanted.retain(|(_, record)| record.wish == Wish::Started && !is_paused);
             let uuids: BTreeSet<_> = wanted.iter().map(|(_, record)| &record.build.uuid).collect();
             let is_over = |worker: &&Worker| {
                 worker.stop.is_cancelled() || worker.ended.is_cancelled() || !uuids.contains(&worker.uuid)

@@ -11,6 +11,7 @@ use sluicer_error::{Error, Kind, Result};
 use sluicer_proto::internal::query::v1::FeedPosition;
 use sluicer_proto::transform::v1::{Checkpoint, HealthIssue, TransformStats};
 use sluicer_rpc::CallContext;
+use sluicer_rpc::metrics::{CHECKPOINTS, outcome};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -60,13 +61,17 @@ pub fn millis_since(started: Instant) -> u64 {
     started.elapsed().as_millis() as u64
 }
 
+fn age(millis: i64) -> Duration {
+    Duration::from_millis((now_millis() - millis).max(0).cast_unsigned())
+}
+
 impl Worker {
     pub fn start(env: Env, record: &Record) -> Self {
         let status = watch::Sender::new(Status { progress: record.progress.clone(), ..Status::default() });
         let (requests, stop, ended, writes) = Default::default();
         let (id, uuid) = (record.id.clone(), record.build.uuid.clone());
         let worker = Self(Arc::new(Shared { env, id, uuid, status, requests, stop, ended, writes }));
-        // A transform has a client's rights, and not Sluicer's own.
+        // Not with Sluicer's own rights: each attempt takes those of the transform's creator.
         worker.env.node.spawn(CallContext::default().scope(worker.clone().live()));
         worker
     }
@@ -103,11 +108,17 @@ impl Worker {
     }
 
     async fn attempt(&self) -> Result<()> {
-        let Some(record) = self.record(&*self.env.catalog.current().await?)? else { return Ok(()) };
+        let catalog = self.env.catalog.current().await?;
+        let Some(record) = self.record(&catalog)? else { return Ok(()) };
+        let as_creator = record.creator.context();
         if record.definition.is_continuous {
-            return continuous::run(self, &record).await;
+            return as_creator.scope(continuous::run(self, &record)).await;
         }
-        batch::run(self, &record).await?;
+        let run = async {
+            super::privileges::check(&catalog, &record.definition)?;
+            batch::run(self, &record).await
+        };
+        as_creator.scope(run).await?;
         self.save(|record| (record.wish, record.build.is_finished) = (Wish::Stopped, true)).await
     }
 
@@ -177,6 +188,13 @@ impl Worker {
         self.status.borrow().progress.clone()
     }
 
+    /// The time since its first failure in a row, or else since the checkpoint in progress began.
+    pub fn lag(&self) -> Duration {
+        let status = self.status.borrow();
+        let failing_since = status.trouble.as_ref().map(|(issue, _)| issue.first_occurrence_millis);
+        failing_since.or(status.next.map(|next| next.timestamp_millis)).map(age).unwrap_or_default()
+    }
+
     pub fn count(&self, change: impl FnOnce(&mut TransformStats)) {
         self.status.send_modify(|status| change(&mut status.progress.stats));
     }
@@ -192,6 +210,7 @@ impl Worker {
     }
 
     pub fn end_checkpoint(&self, checkpoint: Checkpoint, position: FeedPosition) {
+        CHECKPOINTS.record(age(checkpoint.timestamp_millis), &[outcome(true)]);
         self.status.send_modify(|Status { progress, next, .. }| {
             // Elasticsearch's average, which remembers about ten checkpoints.
             let (stats, weight) = (&mut progress.stats, if checkpoint.number == 1 { 1.0 } else { 2.0 / 11.0 });
@@ -219,6 +238,8 @@ impl Worker {
 
     /// Returns how many attempts in a row have failed.
     fn note_trouble(&self, error: &Error) -> u64 {
+        let took = self.status.borrow().next.map(|next| age(next.timestamp_millis));
+        CHECKPOINTS.record(took.unwrap_or_default(), &[outcome(false)]);
         let earlier = self.status.borrow().trouble.clone().map(|(issue, _)| issue);
         if earlier.as_ref().is_none_or(|earlier| earlier.details != explain(error)) {
             tracing::warn!(transform = self.id, %error, "a checkpoint failed");

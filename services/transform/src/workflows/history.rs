@@ -7,6 +7,7 @@ use prost::Message;
 use sluicer_error::{Error, Result};
 use sluicer_journal::check_version;
 use sluicer_proto::transform::v1::WorkflowRun;
+use sluicer_rpc::Creator;
 use sluicer_workflow::{Place, check_name};
 
 const FORMAT_VERSION: u32 = 1;
@@ -22,6 +23,12 @@ pub struct Record {
     pub node: String,
     #[prost(message, required, tag = "3")]
     pub run: WorkflowRun,
+    #[prost(string, tag = "4")]
+    pub creator: String,
+}
+
+pub fn no_run(project: &str, id: &str) -> Error {
+    Error::not_found(format!("the project [{project}] has no run [{id}]"))
 }
 
 pub struct History<'a>(pub &'a Place);
@@ -29,14 +36,14 @@ pub struct History<'a>(pub &'a Place);
 impl History<'_> {
     pub async fn put(&self, node: &str, run: WorkflowRun) -> Result<()> {
         let path = format!("{}/{}", run.project, run.id);
-        let record = Record { version: FORMAT_VERSION, node: node.into(), run };
+        let record = Record { version: FORMAT_VERSION, node: node.into(), run, creator: Creator::current().into() };
         self.0.write(&path, stream::iter([Ok(record.encode_to_vec().into())])).await
     }
 
     pub async fn get(&self, project: &str, id: &str) -> Result<Record> {
         check_name(project).and(check_name(id))?;
         let chunks = self.0.read(&format!("{project}/{id}")).await?;
-        let chunks = chunks.ok_or_else(|| Error::not_found(format!("the project [{project}] has no run [{id}]")))?;
+        let chunks = chunks.ok_or_else(|| no_run(project, id))?;
         let record = Record::decode(&*chunks.try_collect::<Vec<_>>().await?.concat()).ok();
         let (path, record) = (format!("workflows/runs/{project}/{id}"), record.filter(|record| record.version > 0));
         let record = record.ok_or_else(|| Error::corrupt(format!("the run [{path}] is corrupt")))?;

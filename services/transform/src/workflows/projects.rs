@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use sluicer_catalog::{Entry, Snapshot, Transaction, Versioned};
 use sluicer_error::{Error, Result};
 use sluicer_proto::transform::v1::{DeployProjectRequest, DeployedProject, ProjectSpec, Schedule, WorkflowTask};
+use sluicer_rpc::Creator;
 use sluicer_workflow::{Action, Origin, Output, Project, parse_date};
 
 use super::schedule::Timetable;
@@ -27,6 +28,8 @@ pub struct Deployment {
     retry_delay_seconds: u32,
     skip_missed: bool,
     deployed_millis: i64,
+    /// Scheduled runs have the privileges of whoever deployed it last.
+    pub creator: Creator,
 }
 
 impl Entry for Deployment {
@@ -113,6 +116,7 @@ impl Workflows {
             retry_delay_seconds,
             skip_missed,
             deployed_millis: now.timestamp_millis(),
+            creator: Creator::current(),
         };
         let (name, earliest) = (&project.name, project.start_date().map(|date| timetable.just_before(date)));
         let store = |catalog: &Snapshot, transaction: &mut Transaction| {

@@ -14,13 +14,13 @@ use sluicer_proto::transform::v1::workflow_service_client::WorkflowServiceClient
 use sluicer_proto::transform::v1::{
     CancelRunRequest, GetRunRequest, ListRunsRequest, ListRunsResponse, RunState, Schedule, TaskRun, WorkflowRun,
 };
-use sluicer_rpc::{Node, client, error_to_proto, from_status};
+use sluicer_rpc::{CallContext, Node, client, error_to_proto, from_status};
 use sluicer_workflow::Project;
 use tokio::sync::watch;
 
 use super::Workflows;
 use super::attempt::Attempt;
-use super::history::History;
+use super::history::{History, no_run};
 use crate::jobs::Control;
 
 const ACTION: &str = "cluster:workflow/run";
@@ -202,9 +202,20 @@ impl Workflows {
         }
     }
 
+    /// A run that is active here, and that the caller may see.
+    async fn live(&self, project: &str, id: &str) -> Result<Option<Live>> {
+        match self.active.get(project, id) {
+            Some(live) if !self.catalog.overseer().await?(&live.control.creator) => Err(no_run(project, id)),
+            live => Ok(live),
+        }
+    }
+
     /// A run that is not active here, and the node that still works on it if one does.
     async fn recorded(&self, project: &str, id: &str) -> Result<(WorkflowRun, Option<Node>)> {
         let record = self.history().get(project, id).await?;
+        if !self.catalog.overseer().await?(&record.creator.into()) {
+            return Err(no_run(project, id));
+        }
         let mut run = record.run;
         if has_ended(&run) {
             return Ok((run, None));
@@ -218,7 +229,7 @@ impl Workflows {
     }
 
     pub async fn get(&self, project: String, id: String) -> Result<WorkflowRun> {
-        if let Some(live) = self.active.get(&project, &id) {
+        if let Some(live) = self.live(&project, &id).await? {
             return Ok(live.run());
         }
         let (run, other) = self.recorded(&project, &id).await?;
@@ -228,7 +239,7 @@ impl Workflows {
     }
 
     pub async fn cancel(&self, project: String, id: String) -> Result<WorkflowRun> {
-        if let Some(live) = self.active.get(&project, &id) {
+        if let Some(live) = self.live(&project, &id).await? {
             return Ok(live.cancel().await);
         }
         match self.recorded(&project, &id).await? {
@@ -241,9 +252,10 @@ impl Workflows {
     }
 
     pub fn watch(self: Arc<Self>, project: String, id: String) -> BoxStream<'static, Result<WorkflowRun>> {
+        let context = CallContext::current();
         let next = move |is_first: Option<bool>| {
             let (workflows, project, id) = (self.clone(), project.clone(), id.clone());
-            async move {
+            context.clone().scope(async move {
                 match (is_first, workflows.active.get(&project, &id)) {
                     (None, _) => return Ok(None),
                     (Some(true), _) => {}
@@ -253,7 +265,7 @@ impl Workflows {
                 let run = workflows.get(project, id).await?;
                 let goes_on = (!has_ended(&run)).then_some(false);
                 Ok(Some((run, goes_on)))
-            }
+            })
         };
         stream::try_unfold(Some(true), next).boxed()
     }
@@ -271,9 +283,14 @@ impl Workflows {
             .rev()
             .filter(|key| request.page_token.is_empty() || token(key) < request.page_token)
             .collect();
-        let next_page_token = ids.get(size).map(|_| token(&ids[size - 1])).unwrap_or_default();
-        let runs = stream::iter(ids).take(size).map(|(id, project)| self.get(project, id)).buffered(16);
-        let runs = runs.map_ok(|run| WorkflowRun { tasks: Vec::new(), ..run }).try_collect().await?;
+        let runs = stream::iter(ids).map(|(id, project)| self.get(project, id)).buffered(16);
+        let seen =
+            runs.filter(|run| std::future::ready(!run.as_ref().is_err_and(|error| error.kind() == Kind::NotFound)));
+        let mut runs: Vec<_> =
+            seen.take(size + 1).map_ok(|run| WorkflowRun { tasks: Vec::new(), ..run }).try_collect().await?;
+        let has_more = runs.drain(size.min(runs.len())..).count() > 0;
+        let last = runs.last().filter(|_| has_more);
+        let next_page_token = last.map(|run| token(&(run.id.clone(), run.project.clone()))).unwrap_or_default();
         Ok(ListRunsResponse { runs, next_page_token })
     }
 }

@@ -14,7 +14,6 @@ use sluicer_catalog::{Snapshot, Transaction};
 use sluicer_error::{Error, Result};
 use sluicer_proto::internal::query::v1::Tasks;
 use sluicer_proto::transform::v1::Schedule;
-use sluicer_rpc::CallContext;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Workflows;
@@ -89,8 +88,7 @@ impl Workflows {
                 if is_free
                     && deployment.next_run(&catalog, name).is_ok_and(|due| due.is_some_and(|due| due <= Utc::now()))
                 {
-                    // A project has the rights of a client, and not those of Sluicer itself.
-                    let work = CallContext::default().scope(self.clone().serve_schedule(name.into()));
+                    let work = self.clone().serve_schedule(name.into());
                     serving.insert(name.into(), AbortOnDropHandle::new(tokio::spawn(work)));
                 }
             }
@@ -120,7 +118,8 @@ impl Workflows {
         let Some((date, after)) = Timetable::new(&schedule)?.due(*before, Utc::now()) else { return Ok(false) };
         let project = self.parse(&spec).await?;
         let tasks = Tasks { spec: Some(spec), date: date.to_string(), ..Tasks::default() };
-        let run = self.start(Order { project, tasks, planned: Vec::new(), schedule, is_scheduled: true })?;
+        let order = Order { project, tasks, planned: Vec::new(), schedule, is_scheduled: true };
+        let run = deployment.creator.context().scope(async { self.start(order) }).await?;
         while tokio::time::timeout(TICK, run.clone().ended()).await.is_err() {
             // A new owner starts this date again, and must not find its outputs replaced by this run's.
             let is_removed = self.catalog.current().await.is_ok_and(|catalog| Deployment::get(&catalog, name).is_err());

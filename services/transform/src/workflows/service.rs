@@ -11,7 +11,8 @@ use sluicer_proto::transform::v1 as pb;
 use sluicer_proto::transform::v1::start_run_request::Project as Named;
 use sluicer_proto::transform::v1::workflow_service_client::WorkflowServiceClient;
 use sluicer_proto::transform::v1::workflow_service_server::WorkflowService;
-use sluicer_rpc::{IntoStatus, client, from_status, status};
+use sluicer_rpc::{Creator, IntoStatus, client, from_status, status};
+use sluicer_workflow::Place;
 use tonic::metadata::MetadataValue;
 use tonic::{Request, Response, Status, Streaming};
 
@@ -29,6 +30,10 @@ type Answer<T> = Result<Response<T>, Status>;
 type Messages<T> = BoxStream<'static, Result<T, Status>>;
 
 impl Service {
+    fn uploads(&self) -> Result<Place, Status> {
+        self.0.shelves.uploads_of(Creator::current().into()).map_err(status)
+    }
+
     async fn check(&self, request: pb::CheckProjectRequest) -> Result<pb::CheckProjectResponse> {
         let spec = request.spec.unwrap_or_default();
         let project = self.0.parse(&spec).await?;
@@ -75,6 +80,7 @@ impl Service {
 
     async fn fetch(&self, request: pb::FetchOutputRequest) -> Result<Messages<pb::FetchOutputResponse>> {
         let pb::FetchOutputRequest { project, id, file } = request;
+        self.0.get(project.clone(), id.clone()).await?;
         let chunks = self.0.shelves.outputs_of(&project, &id)?.read(&file).await?;
         let chunks =
             chunks.ok_or_else(|| Error::not_found(format!("the server keeps no file [{file}] of the run [{id}]")))?;
@@ -108,15 +114,12 @@ impl WorkflowService for Service {
         &self,
         request: Request<pb::FindMissingFilesRequest>,
     ) -> Answer<pb::FindMissingFilesResponse> {
-        let missing = uploads::missing(&self.0.shelves.uploads, request.into_inner().digests).await;
+        let missing = uploads::missing(&self.uploads()?, request.into_inner().digests).await;
         missing.map(|digests| pb::FindMissingFilesResponse { digests }).into_status()
     }
 
     async fn upload_file(&self, request: Request<Streaming<pb::UploadFileRequest>>) -> Answer<pb::UploadFileResponse> {
-        uploads::store(&self.0.shelves.uploads, request.into_inner())
-            .await
-            .map(|()| pb::UploadFileResponse {})
-            .into_status()
+        uploads::store(&self.uploads()?, request.into_inner()).await.map(|()| pb::UploadFileResponse {}).into_status()
     }
 
     async fn start_run(&self, request: Request<pb::StartRunRequest>) -> Answer<pb::StartRunResponse> {

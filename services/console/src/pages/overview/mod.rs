@@ -23,7 +23,7 @@ use sluicer_proto::transform::v1::TransformState;
 use sluicer_rpc::Node;
 
 use self::flow::Stores;
-use self::rate::Meter;
+use self::rate::Meters;
 use super::enrich::Policy;
 use super::explore;
 use super::pipelines::{self, failures};
@@ -34,7 +34,7 @@ use crate::{data, draw};
 const MOST_INDICES: usize = 10;
 
 pub fn routes() -> Router<Node> {
-    Router::new().route("/ui/", get(page).layer(Extension(Arc::<Mutex<Meter>>::default())))
+    Router::new().route("/ui/", get(page).layer(Extension(Arc::<Mutex<Meters>>::default())))
 }
 
 async fn indices(node: &Node) -> Result<Vec<Index>> {
@@ -48,7 +48,7 @@ async fn indices(node: &Node) -> Result<Vec<Index>> {
 }
 
 /// A part whose service is away says so, and the rest is still shown.
-async fn page(node: State<Node>, Extension(meter): Extension<Arc<Mutex<Meter>>>) -> Page {
+async fn page(node: State<Node>, Extension(meter): Extension<Arc<Mutex<Meters>>>) -> Page {
     let (indices, pipelines, policies, transforms, failed, cluster) = tokio::join!(
         indices(&node),
         pipelines::all(&node),

@@ -4,6 +4,7 @@ use std::collections::{HashMap, VecDeque};
 use std::time::{Duration, Instant};
 
 use sluicer_proto::ingest::v1::Index;
+use sluicer_rpc::{CallContext, Principal};
 
 /// Looks that are closer than this, as from two browsers, make one sample.
 const SHORTEST: Duration = Duration::from_millis(900);
@@ -11,8 +12,19 @@ const SHORTEST: Duration = Duration::from_millis(900);
 const LONGEST: Duration = Duration::from_secs(30);
 const KEPT: usize = 40;
 
+/// One for each user who is looking, since users see different indices.
 #[derive(Default)]
-pub struct Meter {
+pub struct Meters(HashMap<Principal, Meter>);
+
+impl Meters {
+    pub fn look(&mut self, now: Instant, indices: &[Index]) -> Vec<f64> {
+        self.0.retain(|_, meter| meter.last.as_ref().is_some_and(|(then, _)| now.duration_since(*then) <= LONGEST));
+        self.0.entry(CallContext::current().principal).or_default().look(now, indices)
+    }
+}
+
+#[derive(Default)]
+struct Meter {
     /// The rows of each index by its uuid, replaced ones included.
     last: Option<(Instant, HashMap<String, u64>)>,
     rates: VecDeque<f64>,
@@ -20,7 +32,7 @@ pub struct Meter {
 
 impl Meter {
     /// Documents a second, oldest first.
-    pub fn look(&mut self, now: Instant, indices: &[Index]) -> Vec<f64> {
+    fn look(&mut self, now: Instant, indices: &[Index]) -> Vec<f64> {
         let rows =
             |index: &Index| index.stats.map(|stats| (index.uuid.clone(), stats.documents + stats.deleted_documents));
         let counts: HashMap<_, _> = indices.iter().filter_map(rows).collect();

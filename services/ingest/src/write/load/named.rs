@@ -22,7 +22,7 @@ use crate::write::target::{Target, Targets, shard_id};
 
 pub async fn list(writer: &Writer, request: &ListLoadsRequest) -> Result<ListLoadsResponse> {
     let (snapshot, principal) = (writer.catalog.current().await?, CallContext::current().principal);
-    let target = Targets::new(snapshot, &writer.mappings, &principal, Privilege::Read).get(&request.index)?;
+    let target = Targets::new(snapshot, &writer.mappings, &principal, Privilege::Monitor).get(&request.index)?;
     let loads = loads_of(writer, &target.index, &[]).await?.into_values().collect();
     let (loads, next_page_token) = page(loads, request.page_size, &request.page_token, |load| load.name.clone());
     Ok(ListLoadsResponse { loads, next_page_token })
@@ -76,7 +76,7 @@ pub async fn refuse_repeats(writer: &Writer, index: &IndexRecord, sets: &[RowSet
 
 /// A deletion is a load of no rows, which is not listed.
 pub async fn delete(writer: Arc<Writer>, request: DeleteLoadsRequest) -> Result<DeleteLoadsResponse> {
-    let target = target_of(&writer, &writer.catalog.current().await?, &request.index)?;
+    let target = target_of(&writer, &writer.catalog.current().await?, &request.index, Privilege::Delete)?;
     if !target.exists {
         return Err(Error::index_not_found(&target.name));
     }

@@ -37,12 +37,15 @@ impl Request {
             return Err(Error::validation(problem));
         }
         let pipelines = writer.pipelines().await?;
-        let target = target_of(writer, pipelines.snapshot(), &header.index)?;
+        let target = target_of(writer, pipelines.snapshot(), &header.index, Privilege::Overwrite)?;
         let first = target.first_pipeline(non_empty(&header.pipeline));
         first.into_iter().chain(target.final_pipeline.as_deref()).try_for_each(|name| pipelines.get(name).map(drop))?;
         let table = writer.steps.of(pipelines.snapshot(), &target.index)?;
         let options = read_options(&header, table.as_deref())?;
         let mapping = non_empty(&header.mapping).map(json::parse_definition).transpose()?;
+        if mapping.is_some() && target.exists {
+            pipelines.snapshot().caller_rights()?.require_on(Privilege::Manage, &target.index)?;
+        }
         let request = Self { header, target, table, options, mapping };
         let has_key =
             |cause| Error::illegal_argument("a data stream cannot be loaded by an id column").caused_by(cause);
@@ -91,11 +94,11 @@ impl Request {
     }
 }
 
-pub fn target_of(writer: &Writer, snapshot: &Arc<Snapshot>, index: &str) -> Result<Arc<Target>> {
+pub fn target_of(writer: &Writer, snapshot: &Arc<Snapshot>, index: &str, privilege: Privilege) -> Result<Arc<Target>> {
     if index.is_empty() {
         return Err(Error::validation("index is missing"));
     }
-    Targets::new(snapshot.clone(), &writer.mappings, &CallContext::current().principal, Privilege::Write).get(index)
+    Targets::new(snapshot.clone(), &writer.mappings, &CallContext::current().principal, privilege).get(index)
 }
 
 fn read_options(header: &LoadHeader, table: Option<&Step>) -> Result<ReadOptions> {

@@ -59,7 +59,12 @@ pub async fn run(worker: &Worker, record: &Record) -> Result<()> {
         let ticket = *worker.requests.borrow();
         let catalog = env.catalog.current().await?;
         let Some(record) = worker.record(&catalog)? else { break };
-        match run.round(&catalog, &record, ticket).await {
+        let round = async {
+            super::privileges::check(&catalog, &record.definition)?;
+            run.round(&catalog, &record, ticket).await
+        };
+        // An update may have given it another creator.
+        match record.creator.context().scope(round).await {
             Ok(Outcome::Current { .. }) => run.rest(&catalog, &record, ticket).await?,
             Ok(Outcome::Again) => {}
             Ok(Outcome::Replaced) => break,

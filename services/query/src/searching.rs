@@ -74,7 +74,7 @@ impl Opened {
         };
         let (partials, scans) = match gathered {
             Some((partials, scans)) => (partials, Some(scans)),
-            None => (session.partials(&search, &slices)?.try_collect().await?, None),
+            None => (session.own_partials(&search, &slices).await?, None),
         };
         let mut page = session.finish(search, partials).await?;
         if let Some(own) = profiler {

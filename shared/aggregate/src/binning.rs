@@ -69,14 +69,14 @@ impl Bins {
 
     /// The bin of each value.
     pub fn assign(self, source: &Source, scan: &Scan, rows: &[u32]) -> Result<Values<u64>> {
-        let values = source.doubles(scan, rows)?;
-        let Self::Dates(rounding) = self else { return Ok(values.map(|value| self.of(value))) };
+        let Self::Dates(rounding) = self else { return Ok(source.doubles(scan, rows)?.map(|value| self.of(value))) };
+        let times = source.longs(scan, rows)?;
         let mut calendars = scan.calendars.borrow_mut();
         let own = calendars.iter().position(|calendar| calendar.rounding == rounding).unwrap_or_else(|| {
             calendars.push(Calendar { rounding, starts: Vec::new() });
             calendars.len() - 1
         });
-        Ok(calendars[own].assign(values.map(|millis| millis as i64)))
+        Ok(calendars[own].assign(times))
     }
 }
 
@@ -90,7 +90,15 @@ impl Calendar {
     fn assign(&mut self, times: Values<i64>) -> Values<u64> {
         let (first, last) = times.items.iter().fold((i64::MAX, i64::MIN), |(min, max), &at| (min.min(at), max.max(at)));
         if times.items.is_empty() || self.cover(first, last, times.items.len() / 4) {
-            times.map(|time| long_to_word(self.starts[self.starts.partition_point(|&start| start <= time) - 1]))
+            // Rows mostly come in order of time, so a row is mostly in the bin of the one before.
+            let mut bin = 0..0;
+            times.map(|time| {
+                if !bin.contains(&time) {
+                    let next = self.starts.partition_point(|&start| start <= time);
+                    bin = self.starts[next - 1]..self.starts[next];
+                }
+                long_to_word(bin.start)
+            })
         } else {
             times.map(|time| long_to_word(self.rounding.round(time)))
         }

@@ -6,6 +6,8 @@
 use sluicer_error::{Error, Result};
 
 const VERSION: u8 = 1;
+/// In place of the version, in a message that stays in its process and names words by their ids in the plan's lexicons.
+const SAME_PLAN: u8 = u8::MAX;
 
 pub(crate) struct Writer<'a> {
     out: &'a mut Vec<u8>,
@@ -13,6 +15,7 @@ pub(crate) struct Writer<'a> {
     /// are not shared.
     positions: Option<Vec<(usize, Vec<u32>)>>,
     shared: u32,
+    pub is_for_same_plan: bool,
 }
 
 impl<'a> Writer<'a> {
@@ -24,12 +27,13 @@ impl<'a> Writer<'a> {
 
     /// Adds to a message that [`Writer::new`] began.
     pub fn continuing(out: &'a mut Vec<u8>) -> Self {
-        Self { out, positions: None, shared: 0 }
+        Self { out, positions: None, shared: 0, is_for_same_plan: false }
     }
 
     /// For many groups.
-    pub fn sharing(out: &'a mut Vec<u8>) -> Self {
-        Self { positions: Some(Vec::new()), ..Self::new(out) }
+    pub fn sharing(out: &'a mut Vec<u8>, is_for_same_plan: bool) -> Self {
+        out.push(if is_for_same_plan { SAME_PLAN } else { VERSION });
+        Self { positions: Some(Vec::new()), is_for_same_plan, ..Self::continuing(out) }
     }
 
     #[inline]
@@ -76,6 +80,7 @@ pub(crate) struct Reader<'a> {
     input: &'a [u8],
     /// The id that each shared item read so far was given.
     shared: Vec<u32>,
+    pub is_from_same_plan: bool,
 }
 
 pub(crate) fn damaged() -> Error {
@@ -85,7 +90,9 @@ pub(crate) fn damaged() -> Error {
 impl<'a> Reader<'a> {
     pub fn new(message: &'a [u8]) -> Result<Self> {
         match message.split_first().ok_or_else(damaged)? {
-            (&VERSION, input) => Ok(Self { input, shared: Vec::new() }),
+            (&version @ (VERSION | SAME_PLAN), input) => {
+                Ok(Self { input, shared: Vec::new(), is_from_same_plan: version == SAME_PLAN })
+            }
             (version, _) => Err(Error::corrupt(format!("an aggregation's state has the unknown version [{version}]"))),
         }
     }

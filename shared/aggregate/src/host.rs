@@ -8,6 +8,8 @@ use serde_json::Value;
 use sluicer_error::Result;
 use sluicer_mapping::{Children, Column, Field};
 
+use crate::Lexicon;
+
 /// The indices that a request reads.
 pub trait Schema {
     /// The field as each index maps it, aliases and runtime fields included. Empty if no index does.
@@ -18,6 +20,11 @@ pub trait Schema {
 
     /// The time that `now` means in date math.
     fn now(&self) -> DateTime<Utc>;
+
+    /// The lexicon of a field whose strings a search will tell apart. The result is the same without one.
+    fn lexicon(&self, _field: &str) -> Option<Arc<Lexicon>> {
+        None
+    }
 }
 
 /// A piece of a request in the search DSL, which the caller compiles.
@@ -33,6 +40,11 @@ pub trait Part {
     /// The field as this index maps it, and its values for whole documents or for the objects at `nested_path`.
     fn column(&self, field: &str, nested_path: Option<&str>) -> Result<Option<(Arc<Field>, Column)>>;
 
+    /// The name that the dictionary of a field's [`Part::column`] would have in a [`Lexicon`].
+    fn dictionary_name(&self, _field: &str) -> Option<String> {
+        None
+    }
+
     /// The nested objects at `path`. There are none if it is not nested in this index.
     fn children(&self, path: &str) -> Result<Children>;
 
@@ -45,6 +57,11 @@ pub trait Part {
     /// Identifies a row, and orders rows that sort alike. A search gives whatever lets it fetch the hit later. A
     /// transform's scan gives `_seq_no`, which survives compaction.
     fn address(&self, row: u32) -> Result<u64>;
+
+    /// Where a later scan of the same snapshot finds a row.
+    fn location(&self, row: u32) -> Result<u64> {
+        self.address(row)
+    }
 
     /// The JSON text of a row.
     fn source(&self, row: u32) -> Result<&[u8]>;

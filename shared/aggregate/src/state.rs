@@ -53,9 +53,19 @@ impl State {
         })
     }
 
+    /// For a state of the same request, in any process.
     pub fn encode(&self) -> Vec<u8> {
+        self.message(false)
+    }
+
+    /// Only for a state that was made from the very same [`Plan`], which can merge it much faster.
+    pub fn encode_for_same_plan(&self) -> Vec<u8> {
+        self.message(true)
+    }
+
+    fn message(&self, is_for_same_plan: bool) -> Vec<u8> {
         let mut message = Vec::new();
-        let mut out = Writer::sharing(&mut message);
+        let mut out = Writer::sharing(&mut message, is_for_same_plan);
         self.top.encode(ROOT, &mut out);
         self.vocabularies.iter().for_each(|terms| terms.encode(&mut out));
         message

@@ -1,18 +1,21 @@
 //! The one adapter between a scan and the aggregation states.
 
-use std::sync::Arc;
+use std::cell::{OnceCell, RefCell};
+use std::sync::{Arc, Mutex};
 
+use arrow::array::BinaryArray;
 use arrow::buffer::BooleanBuffer;
 use chrono::{DateTime, Utc};
 use serde_json::{Map, Value as Json, json};
-use sluicer_aggregate::{Embedded, HitRef, Part, Plan, Schema, State};
-use sluicer_error::Result;
+use sluicer_aggregate::{Embedded, HitRef, Lexicon, Part, Plan, Schema, State};
+use sluicer_error::{Error, Result};
 use sluicer_mapping::{Children, Column, Field};
 use sluicer_proto::query::v1::Hit;
 
 use crate::exec::Worker;
 use crate::filter::Filter;
 use crate::hits::Fetcher;
+use crate::lexicons::{self, FieldLexicon};
 use crate::request::HitShape;
 use crate::{Query, Rows, Selection, bind, source};
 
@@ -27,6 +30,35 @@ impl Schema for Selection {
 
     fn now(&self) -> DateTime<Utc> {
         self.environment.now
+    }
+}
+
+/// A selection that also hands out lexicons, and remembers which.
+struct WithLexicons<'a> {
+    worker: &'a Worker,
+    selection: &'a Selection,
+    opened: RefCell<Vec<FieldLexicon>>,
+}
+
+impl Schema for WithLexicons<'_> {
+    fn fields(&self, name: &str) -> Vec<Arc<Field>> {
+        self.selection.fields(name)
+    }
+
+    fn stored_script(&self, id: &str) -> Option<String> {
+        self.selection.stored_script(id)
+    }
+
+    fn now(&self) -> DateTime<Utc> {
+        self.selection.now()
+    }
+
+    fn lexicon(&self, field: &str) -> Option<Arc<Lexicon>> {
+        let mut opened = self.opened.borrow_mut();
+        if opened.iter().all(|known| known.field != field) {
+            opened.push(FieldLexicon::open(self.worker, self.selection, field)?);
+        }
+        opened.iter().find(|known| known.field == field)?.lexicon()
     }
 }
 
@@ -60,7 +92,7 @@ impl AggregationInput {
         let (alias, filters) = &self.filters[rows.place().index];
         // Even `global` sees nothing that an alias hides.
         let visible = if self.needs_all_rows { alias.select(rows, None, &rows.live()?)? } else { matched.clone() };
-        Ok(Shown { rows, visible, address, queries: &self.queries, filters })
+        Ok(Shown { rows, visible, address, queries: &self.queries, filters, sources: OnceCell::new() })
     }
 }
 
@@ -71,6 +103,8 @@ struct Shown<'a> {
     address: &'a dyn Fn(usize) -> u64,
     queries: &'a [Embedded],
     filters: &'a [Filter],
+    /// The visible rows, as the part numbers them, and their sources.
+    sources: OnceCell<(Vec<u32>, BinaryArray)>,
 }
 
 impl Part for Shown<'_> {
@@ -78,6 +112,10 @@ impl Part for Shown<'_> {
         let Some(source) = self.rows.index().field(field) else { return Ok(None) };
         let column = self.rows.column(&source, nested_path, &self.visible)?;
         Ok(Some((source.field, column)))
+    }
+
+    fn dictionary_name(&self, field: &str) -> Option<String> {
+        Some(lexicons::dictionary_name(self.rows.sealed_part()?, &lexicons::column_of(self.rows.index(), field)?))
     }
 
     fn children(&self, path: &str) -> Result<Children> {
@@ -99,8 +137,23 @@ impl Part for Shown<'_> {
         Ok((self.address)(row as usize))
     }
 
+    fn location(&self, row: u32) -> Result<u64> {
+        Ok(self.rows.address(row as usize))
+    }
+
     fn source(&self, row: u32) -> Result<&[u8]> {
-        self.rows.source(row as usize)
+        let first = self.rows.span().rows.start;
+        let (visible, sources) = match self.sources.get() {
+            Some(read) => read,
+            None => {
+                let visible: Vec<_> = self.visible.set_indices_u32().map(|row| first + row).collect();
+                let sources = self.rows.sources_of(&visible.iter().collect())?;
+                self.sources.get_or_init(|| (visible, sources))
+            }
+        };
+        let at =
+            visible.binary_search(&(first + row)).map_err(|_| Error::internal("a hidden row's source was read"))?;
+        Ok(sources.value(at))
     }
 }
 
@@ -109,19 +162,35 @@ pub(crate) struct Aggregations {
     pub plan: Arc<Plan>,
     input: AggregationInput,
     fetchers: Vec<Fetcher>,
+    lexicons: Vec<FieldLexicon>,
+    /// The state of the first partition that ended in this process. The others are merged into it.
+    first: Mutex<Option<State>>,
 }
 
 impl Aggregations {
-    pub fn new(selection: &Selection, definition: Json, query: &Query) -> Result<Self> {
-        let plan = Plan::for_search(definition, selection)?;
+    pub fn new(worker: &Worker, selection: &Selection, definition: Json, query: &Query) -> Result<Self> {
+        let schema = WithLexicons { worker, selection, opened: RefCell::default() };
+        let (plan, lexicons) = (Plan::for_search(definition, &schema)?, schema.opened.take());
         let fetcher = |shape: &Embedded| Fetcher::new(selection, HitShape::parse(shape.json.clone())?, query, &[]);
         let fetchers = plan.hit_shapes().iter().map(fetcher).collect::<Result<_>>()?;
-        Ok(Self { input: AggregationInput::new(selection, &plan)?, plan, fetchers })
+        Ok(Self { input: AggregationInput::new(selection, &plan)?, plan, fetchers, lexicons, first: Mutex::default() })
     }
 
     /// The partial stage.
     pub fn update(&self, state: &mut State, rows: &Rows<'_>, matched: &BooleanBuffer) -> Result<()> {
-        state.update(&self.input.part(rows, matched, &|row| rows.address(row))?, matched)
+        state.update(&self.input.part(rows, matched, &|row| rows.address(row))?, matched)?;
+        self.lexicons.iter().try_for_each(|lexicon| lexicon.note(rows, matched))
+    }
+
+    /// A partition's message, if [`Self::finish`] will be called on this very value. The first needs none.
+    pub fn hand_over(&self, state: State) -> Result<Vec<u8>> {
+        let mut first = self.first.lock().map_err(Error::internal)?;
+        if first.is_none() {
+            *first = Some(state);
+            return Ok(Vec::new());
+        }
+        drop(first);
+        Ok(state.encode_for_same_plan())
     }
 
     /// The final stage: the `aggregations` object of the reply.
@@ -132,8 +201,10 @@ impl Aggregations {
         partials: &[&[u8]],
         typed_keys: bool,
     ) -> Result<String> {
-        let (mut state, mut held) = (State::new(&self.plan, worker.memory_limit), 0);
-        for partial in partials {
+        let first = self.first.lock().map_err(Error::internal)?.take();
+        let (mut state, mut held) = (first.unwrap_or_else(|| State::new(&self.plan, worker.memory_limit)), 0);
+        worker.recharge(&mut held, state.memory())?;
+        for partial in partials.iter().filter(|partial| !partial.is_empty()) {
             state.merge(partial)?;
             worker.recharge(&mut held, state.memory())?;
         }

@@ -16,6 +16,7 @@ mod filter;
 mod geo;
 mod hits;
 mod index;
+mod lexicons;
 mod query;
 mod reading;
 mod request;

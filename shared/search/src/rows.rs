@@ -24,7 +24,7 @@ pub(crate) type Arrays = HashMap<String, Option<ArrayRef>>;
 
 pub struct Rows<'a> {
     pub(crate) worker: &'a Worker,
-    selection: &'a Selection,
+    pub(crate) selection: &'a Selection,
     reader: PartReader,
     slice: Slice,
     /// A few rows, which are read without the cache. Otherwise all rows of the slice.
@@ -86,6 +86,14 @@ impl<'a> Rows<'a> {
         Ok(if deleted.is_empty() { BooleanBuffer::new_set(self.count()) } else { !&self.among(&deleted) })
     }
 
+    /// Those of these rows that are at one of some ascending [locations](sluicer_aggregate::Part::location).
+    pub fn at(&self, locations: &[u64]) -> BooleanBuffer {
+        let (mut bits, first) = (unset_bits(self.count()), self.address(0));
+        let rows = locations[locations.partition_point(|&at| at < first)..].iter().map(|at| (at - first) as usize);
+        rows.take_while(|&row| row < self.count()).for_each(|row| bits.set_bit(row, true));
+        bits.finish()
+    }
+
     /// Those of these rows that are in a set of the part's rows.
     pub(crate) fn among(&self, set: &RoaringBitmap) -> BooleanBuffer {
         let mut bits = unset_bits(self.count());
@@ -97,38 +105,36 @@ impl<'a> Rows<'a> {
         self.worker.wait(self.worker.parts.bounds(self.selection.view().part(self.slice.part), column))
     }
 
-    /// Reads several columns in one go.
-    pub(crate) fn load(&self, names: &[&str]) -> Result<()> {
-        let arrays = match &self.picked {
-            Some(rows) => {
-                let batch = self.worker.wait(self.reader.rows(names, rows))?;
-                names.iter().map(|name| batch.column_by_name(name).cloned()).collect::<Vec<_>>()
-            }
-            None => self.worker.wait(self.reader.columns(names))?,
-        };
+    fn read(&self, names: &[&str]) -> impl Future<Output = Result<Vec<Option<ArrayRef>>>> + Send + use<> {
+        let (reader, picked) = (self.reader.clone(), self.picked.clone());
+        let names: Vec<_> = names.iter().map(|name| name.to_string()).collect();
+        async move {
+            let Some(picked) = picked else { return reader.columns(&names).await };
+            let batch = reader.rows(&names, &picked).await?;
+            Ok(names.iter().map(|name| batch.column_by_name(name).cloned()).collect())
+        }
+    }
+
+    fn keep(&self, names: &[&str], arrays: Vec<Option<ArrayRef>>) {
         self.arrays.borrow_mut().extend(names.iter().map(|name| name.to_string()).zip(arrays));
+    }
+
+    /// Reads some columns of each of several parts, side by side.
+    pub(crate) fn load(all: &[(Self, Vec<&str>)]) -> Result<()> {
+        let Some((first, _)) = all.first() else { return Ok(()) };
+        let arrays = first.worker.wait_for_all(all.iter().map(|(rows, names)| rows.read(names)))?;
+        all.iter().zip(arrays).for_each(|((rows, names), arrays)| rows.keep(names, arrays));
         Ok(())
     }
 
-    /// [`Self::load`] for picked rows of several parts, which are read side by side.
-    pub(crate) fn load_picked(all: &[(Self, Vec<&str>)]) -> Result<()> {
-        let Some((first, _)) = all.first() else { return Ok(()) };
-        let read = |(rows, names): &(Self, Vec<&str>)| {
-            let (reader, picked) = (rows.reader.clone(), rows.picked.clone().unwrap_or_default());
-            let names: Vec<_> = names.iter().map(|name| name.to_string()).collect();
-            async move { reader.rows(&names, &picked).await }
-        };
-        for ((rows, names), batch) in all.iter().zip(first.worker.wait_for_all(all.iter().map(read))?) {
-            let arrays = names.iter().map(|name| (name.to_string(), batch.column_by_name(name).cloned()));
-            rows.arrays.borrow_mut().extend(arrays);
-        }
-        Ok(())
+    pub(crate) fn has_read(&self, name: &str) -> bool {
+        self.arrays.borrow().contains_key(name)
     }
 
     /// A column as it is stored, if the part has it.
     pub fn array(&self, name: &str) -> Result<Option<ArrayRef>> {
-        if !self.arrays.borrow().contains_key(name) {
-            self.load(&[name])?;
+        if !self.has_read(name) {
+            self.keep(&[name], self.worker.wait(self.read(&[name]))?);
         }
         Ok(self.arrays.borrow()[name].as_ref().map(|whole| whole.slice(self.slice.rows.start as usize, self.count())))
     }
@@ -138,17 +144,21 @@ impl<'a> Rows<'a> {
         if let Some(sources) = self.sources.get() {
             return Ok(sources.value(row));
         }
-        // Sources are too large for the cache of columns.
-        let array = match self.picked {
-            Some(_) => self.array(SOURCE)?,
-            None => {
-                let batch = self.worker.wait(self.reader.rows(&[SOURCE], &bitmap::span(self.slice.rows.clone())))?;
-                batch.column_by_name(SOURCE).cloned()
-            }
+        let sources = match self.picked {
+            Some(_) => self.as_sources(self.array(SOURCE)?.as_ref())?,
+            None => self.sources_of(&bitmap::span(self.slice.rows.clone()))?,
         };
-        let sources = array.as_ref().and_then(|array| array.as_binary_opt().cloned());
-        let sources = sources.ok_or_else(|| Error::corrupt(format!("part [{}] has no sources", self.reader.name())))?;
         Ok(self.sources.get_or_init(|| sources).value(row))
+    }
+
+    /// The sources of some of the part's rows. They are too large for the cache of columns.
+    pub(crate) fn sources_of(&self, rows: &RoaringBitmap) -> Result<BinaryArray> {
+        self.as_sources(self.worker.wait(self.reader.rows(&[SOURCE], rows))?.column_by_name(SOURCE))
+    }
+
+    fn as_sources(&self, array: Option<&ArrayRef>) -> Result<BinaryArray> {
+        let sources = array.and_then(|array| array.as_binary_opt().cloned());
+        sources.ok_or_else(|| Error::corrupt(format!("part [{}] has no sources", self.reader.name())))
     }
 
     pub(crate) fn children(&self, path: &str) -> Result<Children> {

@@ -42,7 +42,7 @@ impl Session {
         paging: Paging,
     ) -> Result<Page> {
         let (search, slices) = self.prepare(view, request, environment, paging).await?;
-        let partials = self.partials(&search, &slices)?.try_collect().await?;
+        let partials = self.own_partials(&search, &slices).await?;
         self.finish(search, partials).await
     }
 
@@ -65,8 +65,22 @@ impl Session {
 
     /// The second step, which any node that has prepared the same search can take for some of the slices.
     pub fn partials(&self, search: &Arc<Search>, slices: &[Slice]) -> Result<BoxStream<'static, Result<Bytes>>> {
+        self.collect(search, slices, false)
+    }
+
+    /// A faster second step, whose results mean something only to this very `search`. Take it once, for all slices.
+    pub async fn own_partials(&self, search: &Arc<Search>, slices: &[Slice]) -> Result<Vec<Bytes>> {
+        self.collect(search, slices, true)?.try_collect().await
+    }
+
+    fn collect(
+        &self,
+        search: &Arc<Search>,
+        slices: &[Slice],
+        is_own: bool,
+    ) -> Result<BoxStream<'static, Result<Bytes>>> {
         let shared = search.clone();
-        let start = move || Collector::new(&shared);
+        let start = move || Collector::new(&shared, is_own);
         Ok(self.scan_slices(&search.selection, slices, search.scan_options(), start)?.map_err(shard_failure).boxed())
     }
 
@@ -140,7 +154,7 @@ impl Search {
             aggregations: request
                 .aggregations
                 .take()
-                .map(|json| Aggregations::new(&selection, json, &request.query))
+                .map(|json| Aggregations::new(worker, &selection, json, &request.query))
                 .transpose()?,
             selection: Arc::new(selection),
             memory_limit: worker.memory_limit,
@@ -226,17 +240,20 @@ struct Collector {
     search: Arc<Search>,
     top: Top,
     state: Option<State>,
+    /// Whether `search` itself will merge the state.
+    is_own: bool,
     partial: Partial,
     /// With `terminate_after`, how many more rows each shard may give.
     allowances: Option<Vec<u64>>,
 }
 
 impl Collector {
-    fn new(search: &Arc<Search>) -> Self {
+    fn new(search: &Arc<Search>, is_own: bool) -> Self {
         let shards = search.selection.view().snapshot().shards.len();
         Self {
             top: search.top(),
             state: search.aggregations.as_ref().map(|all| State::new(&all.plan, search.memory_limit)),
+            is_own,
             partial: Partial::default(),
             allowances: search.request.terminate_after.map(|limit| vec![limit; shards]),
             search: search.clone(),
@@ -274,7 +291,10 @@ impl Consumer for Collector {
 
     fn finish(&mut self) -> Result<Option<Vec<u8>>> {
         self.partial.entries = self.top.take();
-        self.partial.aggregations = self.state.take().map(|state| state.encode()).unwrap_or_default().into();
+        if let Some((aggregations, state)) = self.search.aggregations.as_ref().zip(self.state.take()) {
+            self.partial.aggregations =
+                if self.is_own { aggregations.hand_over(state)? } else { state.encode() }.into();
+        }
         Ok(Some(self.partial.encode_to_vec()))
     }
 

@@ -18,19 +18,21 @@ pub(crate) mod multi_terms;
 pub(crate) mod nested;
 mod order;
 pub(crate) mod range;
+mod recent;
 pub(crate) mod terms;
 
 use std::sync::Arc;
 
 use sluicer_error::Result;
 
+use self::recent::Recent;
 use crate::codec::{Reader, Writer};
 use crate::group_set::GroupSet;
 use crate::level::{Accumulator, Aggregation, Deduced, Level, Shape};
 use crate::outcome::{Bucket, Buckets, Finish, Members, Outcome};
 use crate::scan::{Scan, Selection};
 use crate::source::{Terms, Values};
-use crate::store::{EMPTY, Group, Retraction, Sign, Store, Tables, bytes_of, delegate_store};
+use crate::store::{EMPTY, Group, Retraction, Sign, Store, Tables, delegate_store};
 
 /// The key of an aggregation that has a single bucket.
 const ONLY: u64 = 0;
@@ -94,17 +96,16 @@ struct BucketState {
     terms: Terms,
     /// For each parent group, the group of each key.
     tables: Tables<Group>,
-    /// For each interned term, the last parent that it was met in and its group there. It saves most look-ups.
-    recent: Vec<(Group, Group)>,
+    recent: Recent,
     groups: GroupSet,
 }
 
 impl BucketState {
     fn new(terms: Terms, level: &Arc<Level>) -> Self {
-        Self { terms, tables: Tables::default(), recent: Vec::new(), groups: GroupSet::new(level) }
+        Self { terms, tables: Tables::default(), recent: Recent::default(), groups: GroupSet::new(level) }
     }
 
-    #[inline]
+    #[inline(never)]
     fn group_of(&mut self, parent: Group, key: u64) -> Group {
         if let Some(group) = self.tables.find(parent, key) {
             return *group;
@@ -116,16 +117,9 @@ impl BucketState {
 
     fn update(&mut self, scan: &Scan, selection: Selection, Assignment { keys, rows }: Assignment) -> Result<()> {
         let parents = keys.owners.pick(selection.groups);
-        self.recent.resize(self.terms.strings.len(), (EMPTY, EMPTY));
-        let group_of = |(&parent, &key): (&Group, &u64)| match self.recent.get(key as usize) {
-            Some(&(last, group)) if last == parent => group,
-            Some(_) => {
-                self.recent[key as usize] = (parent, self.group_of(parent, key));
-                self.recent[key as usize].1
-            }
-            None => self.group_of(parent, key),
-        };
-        let groups: Vec<_> = parents.iter().zip(&keys.items).map(group_of).collect();
+        let mut recent = std::mem::take(&mut self.recent);
+        let groups = recent.groups((&parents, &keys.items), self.terms.len(), |parent, key| self.group_of(parent, key));
+        self.recent = recent;
         scan.limit.check(self.memory())?;
         let rows = rows.map_or_else(|| keys.owners.pick(selection.rows), Into::into);
         self.groups.update(scan, Selection { rows: &rows, groups: &groups })
@@ -155,7 +149,7 @@ impl Store for BucketState {
             // An emptied bucket goes away, and whatever was stale in it goes too.
             if self.groups.doc_count(group) == 0 {
                 self.tables.remove(parent, key);
-                self.recent.clear();
+                self.recent.forget();
             } else {
                 all = all.and(retraction);
             }
@@ -164,7 +158,7 @@ impl Store for BucketState {
     }
 
     fn memory(&self) -> usize {
-        self.terms.memory() + self.tables.memory() + bytes_of(&self.recent) + self.groups.memory()
+        self.terms.memory() + self.tables.memory() + self.recent.memory() + self.groups.memory()
     }
 }
 

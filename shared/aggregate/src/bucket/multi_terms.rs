@@ -45,14 +45,19 @@ impl Bucketing for MultiTerms {
     }
 
     fn finish<'s>(&'s self, found: Found<'s, '_>) -> Result<Outcome<'s>> {
-        let all = found.children().map(|child| (found.terms().strings.get(child.key as u32), child)).collect();
-        self.choice.finish(&found, all, |key| {
-            let values = key::read(key)?;
-            let values = self.sources.iter().zip(values.iter().flatten());
-            let (key, texts): (Vec<Value>, Vec<String>) =
-                values.map(|(by, value)| (by.show(Some(value)), by.source.text(value))).unzip();
-            let name = texts.join("|");
-            Ok((name.clone(), vec![("key", key.into()), ("key_as_string", name.into())]))
-        })
+        let all = found.children().map(|child| (child.key as u32, child));
+        self.choice.finish(
+            &found,
+            all,
+            |id| found.terms().strings.get(id),
+            |key| {
+                let values = key::read(key)?;
+                let values = self.sources.iter().zip(values.iter().flatten());
+                let (key, texts): (Vec<Value>, Vec<String>) =
+                    values.map(|(by, value)| (by.show(Some(value)), by.source.text(value))).unzip();
+                let name = texts.join("|");
+                Ok((name.clone(), vec![("key", key.into()), ("key_as_string", name.into())]))
+            },
+        )
     }
 }

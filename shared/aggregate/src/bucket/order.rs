@@ -52,6 +52,14 @@ impl Order {
         Ok((!criteria.is_empty()).then_some(Self(criteria)))
     }
 
+    /// Drops the buckets that their counts alone keep out of the first `size`.
+    pub fn shortlist<T>(&self, all: &mut Vec<(T, Child)>, size: usize) {
+        let Some(&(Criterion::Count, descending)) = self.0.first().filter(|_| size < all.len()) else { return };
+        let rank = |(_, child): &(T, Child)| if descending { !child.doc_count } else { child.doc_count };
+        let worst = *all.iter().map(rank).collect::<Vec<_>>().select_nth_unstable(size - 1).1;
+        all.retain(|bucket| rank(bucket) <= worst);
+    }
+
     /// The first `size` buckets, in order.
     pub fn first<K: PartialOrd>(&self, found: &Found, all: Vec<(K, Child)>, size: usize) -> Result<Vec<(K, Child)>> {
         let measure = |(criterion, _): &(Criterion, bool)| match criterion {

@@ -39,18 +39,20 @@ impl Choice {
         })
     }
 
-    /// `describe` gives a bucket's name and members.
-    pub fn finish<'s, K: PartialOrd>(
+    /// Chooses among `children`. `key` is only asked about those that have a chance. `describe` gives a bucket's name
+    /// and members.
+    pub fn finish<'s, T, K: PartialOrd>(
         &self,
         found: &Found<'s, '_>,
-        mut all: Vec<(K, Child)>,
+        children: impl Iterator<Item = (T, Child)>,
+        key: impl Fn(T) -> K,
         describe: impl Fn(&K) -> Result<(String, Members)>,
     ) -> Result<Outcome<'s>> {
-        let documents = |buckets: &[(K, Child)]| buckets.iter().map(|(_, child)| child.doc_count).sum::<u64>();
-        all.retain(|(_, child)| {
-            (self.min_doc_count..=self.max_doc_count.unwrap_or(u64::MAX)).contains(&child.doc_count)
-        });
+        let allowed = self.min_doc_count..=self.max_doc_count.unwrap_or(u64::MAX);
+        let mut all: Vec<_> = children.filter(|(_, child)| allowed.contains(&child.doc_count)).collect();
         let total = documents(&all);
+        self.order.shortlist(&mut all, self.size);
+        let all = all.into_iter().map(|(term, child)| (key(term), child)).collect();
         let chosen = self.order.first(found, all, self.size)?;
         let members = match self.max_doc_count {
             None => vec![(ERROR_BOUND, 0.into()), ("sum_other_doc_count", (total - documents(&chosen)).into())],
@@ -63,6 +65,10 @@ impl Choice {
         };
         found.outcome(members, false, chosen.iter().map(bucket))
     }
+}
+
+fn documents<K>(buckets: &[(K, Child)]) -> u64 {
+    buckets.iter().map(|(_, child)| child.doc_count).sum()
 }
 
 struct ByTerm {
@@ -102,7 +108,7 @@ pub(crate) fn build_rare(request: &mut Request) -> Result<Aggregation> {
 
 impl ByTerm {
     fn parse(choice: Choice, request: &mut Request) -> Result<Self> {
-        let source = Arc::new(request.source(Accept::Terms)?);
+        let source = Arc::new(request.terms(Accept::Terms)?);
         let (include, exclude) =
             (TermSet::parse("include", &source, request)?, TermSet::parse("exclude", &source, request)?);
         let mut vocabulary = None;
@@ -128,20 +134,20 @@ impl Bucketing for ByTerm {
     }
 
     fn assign(&self, scan: &Scan, selection: Selection, terms: &mut Terms) -> Result<Assignment> {
-        Ok(terms.words(self.source.read(scan, selection.rows)?).distinct().into())
+        let read = self.source.read(scan, selection.rows)?;
+        Ok(if read.may_repeat() { terms.words(read).distinct() } else { terms.words(read) }.into())
     }
 
     fn finish<'s>(&'s self, found: Found<'s, '_>) -> Result<Outcome<'s>> {
-        let terms = found.terms();
-        let mut all: Vec<_> = match self.vocabulary {
-            None => found.children().map(|child| (terms.value(child.key), child)).collect(),
-            Some(vocabulary) => {
-                let child =
-                    |term: &Stored| terms.word(term).map_or(found.described(0, EMPTY), |word| found.child(word));
-                found.finish.vocabularies[vocabulary].values().map(|term| (term.clone(), child(&term))).collect()
-            }
+        let (terms, describe) = (found.terms(), |term: &Stored| Ok(self.source.describe(term)));
+        let Some(vocabulary) = self.vocabulary else {
+            let admits_all = self.include.is_none() && self.exclude.is_none();
+            let children = found.children().filter(|child| admits_all || self.admits(&terms.value(child.key)));
+            let children = children.map(|child| (child.key, child));
+            return self.choice.finish(&found, children, |word| terms.value(word), describe);
         };
-        all.retain(|(term, _)| self.admits(term));
-        self.choice.finish(&found, all, |term| Ok(self.source.describe(term)))
+        let child = |term: &Stored| terms.word(term).map_or(found.described(0, EMPTY), |word| found.child(word));
+        let all = found.finish.vocabularies[vocabulary].values().filter(|term| self.admits(term));
+        self.choice.finish(&found, all.map(|term| (term.clone(), child(&term))), |term| term, describe)
     }
 }

@@ -17,7 +17,7 @@ struct Retractable(Source);
 pub(crate) fn build(request: &mut Request) -> Result<Aggregation> {
     request.options.usize("precision_threshold")?;
     request.accept_hints(&["execution_hint", "rehash"]);
-    let (source, deduced) = (request.source(Accept::Anything)?, Deduced::Type("long"));
+    let (source, deduced) = (request.terms(Accept::Anything)?, Deduced::Type("long"));
     Ok(if request.is_transform() {
         Retractable(source).into_aggregation(request.kind, deduced)
     } else {

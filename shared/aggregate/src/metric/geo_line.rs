@@ -64,7 +64,7 @@ impl Metric for GeoLine {
             }
         }
         counts.add(&groups);
-        tops.add(&groups, |at| &keys[at], |_| Ok(Box::default()))
+        tops.add(&groups, |at| &keys[at], |_| Ok([0_u8; 0]))
     }
 
     fn finish(&self, (counts, tops): &Self::State, group: Group) -> Result<Outcome<'_>> {

@@ -79,7 +79,7 @@ impl Tally for Counts {
 
 impl Tally for Sums {
     fn tally(&mut self, groups: &[Group], values: &[f64]) {
-        self.add(groups, values.iter().copied());
+        self.add_all(groups, values);
     }
 }
 

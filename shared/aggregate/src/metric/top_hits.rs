@@ -3,6 +3,8 @@
 //! A search keeps addresses and has the documents fetched at the end. A transform's state outlives any address, so it
 //! keeps the source itself.
 
+use std::borrow::Cow;
+
 use serde_json::{Value, json};
 use sluicer_document::SourceFilter;
 use sluicer_error::Result;
@@ -28,6 +30,8 @@ enum Payload {
     Source(SourceFilter),
     /// The whole source, or nothing if the row matches this query.
     SourceUnless(usize),
+    /// The locations of all the rows that tie for the first place.
+    Locations,
 }
 
 struct TopHits {
@@ -70,20 +74,30 @@ fn parse_source_filter(request: &mut Request) -> Result<SourceFilter> {
 ///
 /// If that row matches `delete_when`, the result is empty.
 pub(crate) fn build_latest(field: &str, delete_when: Option<Value>, request: &mut Request) -> Result<Aggregation> {
-    let clause = json!({field: {"order": "desc", "unmapped_type": "date"}});
-    let sort = Sort { newest_first: true, ..Sort::parse(Some(clause), request)? };
     let payload = delete_when
         .map_or(Payload::Source(SourceFilter::default()), |query| Payload::SourceUnless(request.query(query)));
+    newest(field, payload, request)
+}
+
+/// Where the row is that [`build_latest`] would give.
+pub(crate) fn build_locator(field: &str, request: &mut Request) -> Result<Aggregation> {
+    newest(field, Payload::Locations, request)
+}
+
+fn newest(field: &str, payload: Payload, request: &mut Request) -> Result<Aggregation> {
+    let clause = json!({field: {"order": "desc", "unmapped_type": "date"}});
+    let sort = Sort { newest_first: true, ..Sort::parse(Some(clause), request)? };
     let latest = TopHits { sort, from: 0, size: 1, scope: None, payload, shows_scores: false };
     Ok(latest.into_aggregation("top_hits", Deduced::Dynamic))
 }
 
 impl TopHits {
-    fn payload(&self, scan: &Scan, row: u32) -> Result<Box<[u8]>> {
+    fn payload<'a>(&self, scan: &Scan<'a>, row: u32) -> Result<Cow<'a, [u8]>> {
         Ok(match (&self.payload, &self.scope) {
-            (Payload::Address(_), None) => Box::default(),
-            (Payload::Address(_), Some(_)) => scan.place(row, &self.scope)?.to_be_bytes().into(),
-            (Payload::SourceUnless(query), _) if scan.matches(*query)?.value(row as usize) => Box::default(),
+            (Payload::Address(_), None) => Cow::default(),
+            (Payload::Address(_), Some(_)) => scan.place(row, &self.scope)?.to_be_bytes().to_vec().into(),
+            (Payload::Locations, _) => scan.part.location(row)?.to_be_bytes().to_vec().into(),
+            (Payload::SourceUnless(query), _) if scan.matches(*query)?.value(row as usize) => Cow::default(),
             (Payload::SourceUnless(_), _) => scan.part.source(row)?.into(),
             (Payload::Source(filter), _) if filter.keeps_everything() => scan.part.source(row)?.into(),
             (Payload::Source(filter), _) => filter.apply_to_text(scan.source(row, &None)?)?.into_bytes().into(),
@@ -95,7 +109,8 @@ impl Metric for TopHits {
     type State = (Counts, Tops);
 
     fn start(&self) -> Self::State {
-        (Counts::default(), Tops::new(self.from + self.size))
+        let is_locating = matches!(self.payload, Payload::Locations);
+        (Counts::default(), if is_locating { Tops::first_with_ties() } else { Tops::new(self.from + self.size) })
     }
 
     fn update(&self, (totals, tops): &mut Self::State, scan: &Scan, selection: Selection) -> Result<()> {

@@ -59,7 +59,7 @@ impl Metric for TopMetrics {
                 let read = source.read(scan, &selection.rows[at..=at])?;
                 Direction::default().write(read.iter().next().as_ref(), &mut payload);
             }
-            Ok(payload.into())
+            Ok(payload)
         };
         tops.add(selection.groups, |at| keys.get(at), payload)
     }

@@ -24,6 +24,7 @@ pub(crate) use terms::{DictionaryMemo, REFUSED, Terms, Vocabulary};
 pub(crate) use value_type::ValueType;
 pub(crate) use values::{Read, Values};
 
+use crate::Lexicon;
 use crate::format::Format;
 use crate::key::word_to_long;
 use crate::level::Deduced;
@@ -42,6 +43,7 @@ pub(crate) struct Source {
     /// How the request writes dates.
     date_format: Option<DateFormat>,
     pub zone: Zone,
+    lexicon: Option<Arc<Lexicon>>,
     now: i64,
 }
 
@@ -97,17 +99,35 @@ impl Source {
         if self.script.is_none() && value_type.widen(self.value_type).is_none() {
             return Err(Error::unavailable(format!("the type of field [{field}] has just changed; retry")));
         }
-        Read::new(column, rows, value_type, scan.limit)
+        let mut read = Read::new(column, rows, value_type, scan.limit)?;
+        let ids = |lexicon: &Arc<Lexicon>| lexicon.ids(&scan.part.dictionary_name(field)?).cloned();
+        read.lexicon_ids = self.lexicon.as_ref().and_then(ids);
+        Ok(read)
     }
 
     pub fn doubles(&self, scan: &Scan, rows: &[u32]) -> Result<Values<f64>> {
+        self.numbers(scan, rows, |long| long as f64, |double| double)
+    }
+
+    /// Without their fractions.
+    pub fn longs(&self, scan: &Scan, rows: &[u32]) -> Result<Values<i64>> {
+        self.numbers(scan, rows, |long| long, |double| double as i64)
+    }
+
+    fn numbers<T>(
+        &self,
+        scan: &Scan,
+        rows: &[u32],
+        of_long: impl Fn(i64) -> T,
+        of_double: impl Fn(f64) -> T,
+    ) -> Result<Values<T>> {
         let read = self.read(scan, rows)?;
         let items = match read.plain_column().map(|column| column.values()) {
-            Some(Columnar::Double(numbers)) => read.gather(|slot| numbers[slot]),
+            Some(Columnar::Double(numbers)) => read.gather_from(numbers, of_double),
             Some(Columnar::Long(numbers)) if self.value_type != ValueType::Unsigned => {
-                read.gather(|slot| numbers[slot] as f64)
+                read.gather_from(numbers, of_long)
             }
-            _ => return Ok(read.map(|value| self.value_type.double(&value))),
+            _ => return Ok(read.map(|value| of_double(self.value_type.double(&value)))),
         };
         Ok(Values { items, owners: read.owners })
     }

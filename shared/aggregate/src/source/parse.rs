@@ -68,6 +68,7 @@ impl Source {
             format: Format::Raw,
             date_format: None,
             zone: Zone::UTC,
+            lexicon: None,
             now: compiler.schema.now().timestamp_millis(),
         })
     }
@@ -169,6 +170,13 @@ impl Request<'_, '_> {
             source.value_type = ValueType::Double;
         }
         source.complete(accept, missing, self)
+    }
+
+    /// A source whose values become [`Terms`](super::Terms).
+    pub fn terms(&mut self, accept: Accept) -> Result<Source> {
+        let source = self.source(accept)?;
+        let field = source.field.as_ref().filter(|_| source.value_type == ValueType::Text && !source.has_script());
+        Ok(Source { lexicon: field.and_then(|field| self.compiler.schema.lexicon(field)), ..source })
     }
 
     /// A source for a result that a transform stores as a plain number, even if it is one of dates.

@@ -1,6 +1,9 @@
 //! Gives each distinct value a 64-bit word, so that tables of any type of value are tables of words.
 //!
 //! A number is its own word. Anything longer is interned, and its word means something only to the same [`Terms`].
+//! The strings of a lexicon have their words from the start, and any others are numbered after those.
+
+use std::sync::Arc;
 
 use arrow::array::{Array, StringArray};
 use hashbrown::HashSet;
@@ -8,7 +11,8 @@ use sluicer_error::Result;
 use sluicer_mapping::{Stored, Values as Columnar};
 
 use super::{Read, Source, ValueType, Values};
-use crate::codec::{Reader, Writer};
+use crate::Lexicon;
+use crate::codec::{Reader, Writer, damaged};
 use crate::key::{double_to_word, long_to_word, word_to_double, word_to_long};
 use crate::scan::Scan;
 use crate::store::{Interner, bytes_of};
@@ -19,6 +23,8 @@ pub(crate) const REFUSED: u32 = u32::MAX - 1;
 
 pub(crate) struct Terms {
     value_type: ValueType,
+    lexicon: Option<Arc<Lexicon>>,
+    /// Those that are not in the lexicon.
     pub strings: Interner,
     pub dictionary: DictionaryMemo,
 }
@@ -32,11 +38,11 @@ impl Default for Terms {
 
 impl Terms {
     fn new(value_type: ValueType) -> Self {
-        Self { value_type, strings: Interner::default(), dictionary: DictionaryMemo::default() }
+        Self { value_type, lexicon: None, strings: Interner::default(), dictionary: DictionaryMemo::default() }
     }
 
     pub fn of(source: &Source) -> Self {
-        Self::new(source.value_type)
+        Self { lexicon: source.lexicon.clone(), ..Self::new(source.value_type) }
     }
 
     /// For keys that the caller interns in `strings`.
@@ -48,31 +54,77 @@ impl Terms {
         matches!(self.value_type, ValueType::Text | ValueType::Ip | ValueType::Range(_))
     }
 
+    /// All interned words are below this.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.first_own() as usize + self.strings.len()
+    }
+
+    #[inline]
+    fn first_own(&self) -> u32 {
+        self.lexicon.as_ref().map_or(0, |lexicon| lexicon.strings.len() as u32)
+    }
+
+    #[inline]
+    fn string(&self, id: u32) -> &[u8] {
+        match &self.lexicon {
+            Some(lexicon) if id < self.first_own() => lexicon.strings.get(id),
+            _ => self.strings.get(id - self.first_own()),
+        }
+    }
+
+    #[inline]
+    fn in_lexicon(&self, string: &[u8]) -> Option<u32> {
+        self.lexicon.as_ref()?.strings.find(string)
+    }
+
+    #[inline]
+    fn intern(&mut self, string: &[u8]) -> u32 {
+        self.in_lexicon(string).unwrap_or_else(|| self.first_own() + self.strings.intern(string))
+    }
+
+    fn intern_all(&mut self, strings: &[&[u8]]) -> Vec<u32> {
+        let Some(lexicon) = &self.lexicon else { return self.strings.intern_all(strings) };
+        let (first_own, own) = (self.first_own(), &mut self.strings);
+        let ids = lexicon.strings.find_all(strings).zip(strings);
+        ids.map(|(id, string)| id.unwrap_or_else(|| first_own + own.intern(string))).collect()
+    }
+
     pub fn words(&mut self, read: Read) -> Values<u64> {
-        let items = match read.plain_column().map(|column| column.values()) {
-            Some(Columnar::Long(numbers)) => read.gather(|slot| long_to_word(numbers[slot])),
-            Some(Columnar::Text(texts)) => {
-                let texts = read.gather(|slot| texts.value(slot).as_bytes());
-                self.strings.intern_all(&texts).into_iter().map(u64::from).collect()
+        let items = match (read.plain_column().map(|column| column.values()), read.lexicon_ids.as_deref()) {
+            (Some(Columnar::Long(numbers)), _) => read.gather_from(numbers, long_to_word),
+            (Some(Columnar::Double(numbers)), _) => read.gather_from(numbers, double_to_word),
+            (Some(Columnar::Text(texts)), _) => {
+                self.intern_all(&read.gather(|slot| texts.value(slot).as_bytes())).into_iter().map(u64::from).collect()
             }
-            Some(Columnar::Dictionary { keys, words }) => {
-                let intern = |texts: &[&[u8]]| self.strings.intern_all(texts);
-                self.dictionary.look_up(read.gather(|slot| keys[slot] as u64), words, intern)
+            (Some(Columnar::Dictionary { keys, .. }), Some(ids)) => {
+                read.gather_from(keys, |key| ids[key as usize].into())
             }
-            _ => return read.map(|value| to_word(&value, |bytes| self.strings.intern(bytes).into(), |word| word)),
+            _ => match self.through_dictionary(&read) {
+                Some(items) => items,
+                None => return read.map(|value| to_word(&value, |bytes| self.intern(bytes).into(), |word| word)),
+            },
         };
         Values { items, owners: read.owners }
     }
 
+    fn through_dictionary(&mut self, read: &Read) -> Option<Vec<u64>> {
+        let mut dictionary = std::mem::take(&mut self.dictionary);
+        let words = dictionary.number(read, |texts| self.intern_all(texts));
+        self.dictionary = dictionary;
+        words
+    }
+
     /// `None` for a string that has not been met.
     pub fn word(&self, value: &Stored) -> Option<u64> {
-        to_word(value, |bytes| self.strings.find(bytes).map(u64::from), Some)
+        let find = |bytes: &[u8]| self.in_lexicon(bytes).or_else(|| Some(self.first_own() + self.strings.find(bytes)?));
+        to_word(value, |bytes| find(bytes).map(u64::from), Some)
     }
 
     pub fn value(&self, word: u64) -> Stored<'_> {
         match self.value_type {
-            ValueType::Text => Stored::Text(String::from_utf8_lossy(self.strings.get(word as u32))),
-            ValueType::Ip => Stored::Ip(self.strings.get(word as u32).try_into().map_or(0, u128::from_be_bytes)),
+            ValueType::Text => Stored::Text(String::from_utf8_lossy(self.string(word as u32))),
+            ValueType::Ip => Stored::Ip(self.string(word as u32).try_into().map_or(0, u128::from_be_bytes)),
             ValueType::Double => Stored::Double(word_to_double(word)),
             _ => Stored::Long(word_to_long(word)),
         }
@@ -83,7 +135,14 @@ impl Terms {
         if !self.is_interned() {
             return out.word(word);
         }
-        out.shared(&self.strings, self.strings.len(), word as u32, |out| out.bytes(self.strings.get(word as u32)));
+        // The reader knows the lexicon too, so an id from 1 is enough. A 0 announces any other string.
+        if out.is_for_same_plan && self.lexicon.is_some() {
+            if word < self.first_own().into() {
+                return out.count(word + 1);
+            }
+            out.count(0);
+        }
+        out.shared(&self.strings, self.len(), word as u32, |out| out.bytes(self.string(word as u32)));
     }
 
     #[inline]
@@ -91,7 +150,25 @@ impl Terms {
         if !self.is_interned() {
             return input.word();
         }
-        input.shared(self.strings.len(), |input| Ok(self.strings.intern(input.bytes()?))).map(u64::from)
+        if self.reads_ids(input)
+            && let Some(word) = input.count()?.checked_sub(1)
+        {
+            return if word < self.first_own().into() { Ok(word) } else { Err(damaged()) };
+        }
+        input.shared(self.len(), |input| Ok(self.intern(input.bytes()?))).map(u64::from)
+    }
+
+    /// [`Self::decode`] for `count` different strings, in any order.
+    pub fn decode_strings(&mut self, count: usize, input: &mut Reader) -> Result<Vec<u32>> {
+        if self.reads_ids(input) {
+            return (0..count).map(|_| Ok(self.decode(input)? as u32)).collect();
+        }
+        input.shared_strings((count, self.len()), |written| self.intern_all(written))
+    }
+
+    #[inline]
+    fn reads_ids(&self, input: &Reader) -> bool {
+        input.is_from_same_plan && self.lexicon.is_some()
     }
 
     pub fn memory(&self) -> usize {
@@ -116,31 +193,27 @@ impl DictionaryMemo {
         &mut self.entries
     }
 
-    /// Replaces each of `keys` by the number of its word. `number` is asked only about words that are new.
-    fn look_up(
-        &mut self,
-        mut keys: Vec<u64>,
-        words: &StringArray,
-        number: impl FnOnce(&[&[u8]]) -> Vec<u32>,
-    ) -> Vec<u64> {
-        let (entries, mut new, mut count) = (self.entries(words), vec![0; keys.len()], 0);
+    /// The number of each value of `read`, or `None` if they are not all in a dictionary. `number` is asked only about
+    /// words that are new.
+    pub fn number(&mut self, read: &Read, number: impl FnOnce(&[&[u8]]) -> Vec<u32>) -> Option<Vec<u64>> {
+        let Columnar::Dictionary { keys, words } = read.plain_column()?.values() else { return None };
+        let entries = self.entries(words);
+        let numbers = |entries: &[u32]| read.gather_from(keys, |key| u64::from(entries[key as usize]));
+        let known = numbers(entries);
+        if !known.contains(&UNSEEN.into()) {
+            return Some(known);
+        }
+        let (mut new, mut count) = (vec![0; known.len()], 0);
         // Without a branch, which would be a guess for as long as new words are common.
-        for &key in &keys {
-            let entry = &mut entries[key as usize];
-            new[count] = key as usize;
-            count += usize::from(*entry == UNSEEN);
-            *entry = REFUSED.min(*entry);
+        for &slot in &read.slots {
+            let key = keys[slot as usize] as usize;
+            new[count] = key;
+            count += usize::from(entries[key] == UNSEEN);
+            entries[key] = REFUSED.min(entries[key]);
         }
         let texts: Vec<_> = new[..count].iter().map(|&key| words.value(key).as_bytes()).collect();
         new.iter().zip(number(&texts)).for_each(|(&key, number)| entries[key] = number);
-        keys.iter_mut().for_each(|key| *key = entries[*key as usize].into());
-        keys
-    }
-
-    /// The number of each value of `read`, by [`Self::look_up`]. `None` if they are not all in a dictionary.
-    pub fn number(&mut self, read: &Read, number: impl FnOnce(&[&[u8]]) -> Vec<u32>) -> Option<Vec<u64>> {
-        let Columnar::Dictionary { keys, words } = read.plain_column()?.values() else { return None };
-        Some(self.look_up(read.gather(|slot| keys[slot] as u64), words, number))
+        Some(numbers(entries))
     }
 
     pub fn memory(&self) -> usize {

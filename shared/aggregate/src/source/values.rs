@@ -3,7 +3,9 @@
 use std::borrow::Cow;
 use std::ops::Range;
 use std::rc::Rc;
+use std::sync::Arc;
 
+use arrow::buffer::NullBuffer;
 use sluicer_error::Result;
 use sluicer_mapping::{Column, Layout, Stored};
 
@@ -118,6 +120,44 @@ impl Values<u64> {
     }
 }
 
+/// The slots of those `rows` that have a value. It has no branch on that, which would be a guess.
+fn valid_slots(valid: &NullBuffer, rows: &[u32]) -> Values<u32> {
+    let (bytes, offset) = (valid.validity(), valid.offset());
+    let (mut positions, mut count) = (vec![0; rows.len()], 0);
+    for (position, &row) in rows.iter().enumerate() {
+        let bit = offset + row as usize;
+        positions[count] = position as u32;
+        count += usize::from(bytes[bit / 8] >> (bit % 8) & 1);
+    }
+    positions.truncate(count);
+    let items = positions.iter().map(|&position| rows[position as usize]).collect();
+    Values { items, owners: Owners { positions: (count < rows.len()).then_some(positions), count } }
+}
+
+/// The slots of all values of `rows`. It has no loop over a row's values, whose end would be a guess.
+fn listed_slots(offsets: &[i32], rows: &[u32], limit: MemoryLimit) -> Result<Values<u32>> {
+    let lists = rows.iter().map(|&row| offsets[row as usize] as u32..offsets[row as usize + 1] as u32);
+    let count = lists.clone().map(|list| list.len()).sum();
+    limit.check_values(count)?;
+    // A value's position is the number of lists that end before it.
+    let (mut positions, mut end) = (vec![0; count + 1], 0);
+    let place = |list: Range<u32>| {
+        end += list.end - list.start;
+        positions[end as usize] += 1;
+        list.end.wrapping_sub(end)
+    };
+    let shifts: Vec<u32> = lists.map(place).collect();
+    positions.truncate(count);
+    let mut ended = 0;
+    let slot = |(position, at): (&mut u32, u32)| {
+        ended += *position;
+        *position = ended;
+        shifts[ended as usize].wrapping_add(at)
+    };
+    let items = positions.iter_mut().zip(0..count as u32).map(slot).collect();
+    Ok(Values { items, owners: Owners { positions: Some(positions), count } })
+}
+
 /// Marks a slot that is a position among the made values, not in the column.
 const MADE: u32 = 1 << 31;
 
@@ -126,6 +166,8 @@ pub(crate) struct Read {
     pub owners: Owners,
     pub(super) slots: Vec<u32>,
     pub value_type: ValueType,
+    /// For each word of the column's dictionary, its id in the source's lexicon.
+    pub(super) lexicon_ids: Option<Arc<[u32]>>,
     column: Rc<FieldColumn>,
     made: Vec<Stored<'static>>,
 }
@@ -137,24 +179,18 @@ impl Read {
         value_type: ValueType,
         limit: MemoryLimit,
     ) -> Result<Self> {
-        let mut slots = Values::with_capacity(rows.len());
-        match column.as_ref() {
-            None => {}
-            Some((_, column)) if matches!(column.layout(), Layout::Dense) => {
-                slots.items.extend_from_slice(rows);
-                slots.owners.count = rows.len();
-            }
-            Some((_, column)) => {
-                limit.check_values(rows.iter().map(|&row| column.slots(row as usize).len()).sum())?;
-                column.for_each_in(rows, |position, slot| slots.extend(position, [slot as u32]));
-            }
-        }
-        Ok(Self { owners: slots.owners, slots: slots.items, value_type, column, made: Vec::new() })
+        let slots = match column.as_ref().as_ref().map_or(&Layout::Absent, |(_, column)| column.layout()) {
+            Layout::Absent => Values::with_capacity(0),
+            Layout::Dense => Values { items: rows.into(), owners: Owners { positions: None, count: rows.len() } },
+            Layout::Sparse(valid) => valid_slots(valid, rows),
+            Layout::Lists(offsets) => listed_slots(offsets, rows, limit)?,
+        };
+        Ok(Self { owners: slots.owners, slots: slots.items, value_type, lexicon_ids: None, column, made: Vec::new() })
     }
 
     pub fn made(values: Values<Stored<'static>>, value_type: ValueType) -> Self {
         let slots = (0..values.items.len() as u32).map(|at| at | MADE).collect();
-        Self { owners: values.owners, slots, value_type, column: Rc::new(None), made: values.items }
+        Self { owners: values.owners, slots, value_type, lexicon_ids: None, column: Rc::new(None), made: values.items }
     }
 
     /// Gives `missing` to each of the chunk's rows that has no value.
@@ -174,6 +210,12 @@ impl Read {
     /// The column, if all the values are in it.
     pub(super) fn plain_column(&self) -> Option<&Column> {
         self.column.as_ref().as_ref().filter(|_| self.made.is_empty()).map(|(_, column)| column)
+    }
+
+    /// False if no row can have a value twice. A column keeps a row's strings once, unless nested objects own them.
+    pub fn may_repeat(&self) -> bool {
+        let is_from_column = self.column.as_ref().as_ref().is_some_and(|(field, _)| field.nested_parent.is_none());
+        !(is_from_column && matches!(self.value_type, ValueType::Text | ValueType::Ip))
     }
 
     #[inline]
@@ -204,5 +246,11 @@ impl Read {
     #[inline]
     pub(super) fn gather<T>(&self, mut of_slot: impl FnMut(usize) -> T) -> Vec<T> {
         self.slots.iter().map(|&slot| of_slot(slot as usize)).collect()
+    }
+
+    /// [`Read::gather`] from one of the column's buffers.
+    #[inline]
+    pub(super) fn gather_from<V: Copy, T>(&self, buffer: &[V], convert: impl Fn(V) -> T) -> Vec<T> {
+        self.gather(move |slot| convert(buffer[slot]))
     }
 }

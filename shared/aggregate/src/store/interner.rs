@@ -98,14 +98,27 @@ impl Interner {
     pub fn intern_all(&mut self, strings: &[&[u8]]) -> Vec<u32> {
         let mut ids = Vec::with_capacity(strings.len());
         for run in strings.chunks(RUN) {
-            let mut hashes = [0; RUN];
-            hashes.iter_mut().zip(run).for_each(|(hash, string)| *hash = self.hash(string));
-            if self.len() > CACHED {
-                self.load_ahead(&hashes[..run.len()]);
-            }
+            let hashes = self.prepare(run);
             ids.extend(run.iter().zip(hashes).map(|(string, hash)| self.intern_hashed(string, hash)));
         }
         ids
+    }
+
+    /// The id of each string that has one.
+    pub fn find_all(&self, strings: &[&[u8]]) -> impl Iterator<Item = Option<u32>> {
+        let find = |(string, hash): (&&[u8], u32)| self.slots[self.place_of(string, hash)].number.checked_sub(1);
+        strings.chunks(RUN).flat_map(move |run| run.iter().zip(self.prepare(run)).map(find))
+    }
+
+    /// Gives the hashes of a run, and brings what they lead to into the cache.
+    #[inline]
+    fn prepare(&self, run: &[&[u8]]) -> [u32; RUN] {
+        let mut hashes = [0; RUN];
+        hashes.iter_mut().zip(run).for_each(|(hash, string)| *hash = self.hash(string));
+        if self.len() > CACHED {
+            self.load_ahead(&hashes[..run.len()]);
+        }
+        hashes
     }
 
     /// No load within a loop here waits for another, so their cache misses overlap.

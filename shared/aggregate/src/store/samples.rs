@@ -28,8 +28,7 @@ impl Sample {
         }
         let mut waiting = self.waiting.clone();
         waiting.sort_unstable();
-        let runs = waiting.chunk_by(|a, b| a == b).map(|same| (same[0], same.len() as u64));
-        combine(&self.sorted, runs, u64::checked_add).unwrap_or_default().into()
+        combine(&self.sorted, &runs_of(&waiting), u64::checked_add).unwrap_or_default().into()
     }
 
     fn memory(&self) -> usize {
@@ -37,15 +36,30 @@ impl Sample {
     }
 }
 
-/// Both inputs ascend. `None` if a count leaves its range.
-fn combine(old: &[Run], changes: impl Iterator<Item = Run>, apply: fn(u64, u64) -> Option<u64>) -> Option<Vec<Run>> {
-    let (mut combined, mut old) = (Vec::with_capacity(old.len() + changes.size_hint().0), old.iter().peekable());
-    for (word, change) in changes {
-        combined.extend(std::iter::from_fn(|| old.next_if(|run| run.0 < word)));
-        let count = apply(old.next_if(|run| run.0 == word).map_or(0, |run| run.1), change)?;
-        combined.extend((count > 0).then_some((word, count)));
+/// `words` ascend. This and [`combine`] do not branch on the numbers, since each such branch would be a guess.
+fn runs_of(words: &[u64]) -> Vec<Run> {
+    let (mut runs, mut last, mut count) = (vec![(0, 0); words.len()], 0, 0);
+    let mut previous = words.first().copied().unwrap_or_default();
+    for &word in words {
+        let is_new = std::mem::replace(&mut previous, word) != word;
+        (last, count) = (last + usize::from(is_new), count * u64::from(!is_new) + 1);
+        runs[last] = (word, count);
     }
-    combined.extend(old);
+    runs.truncate(last + 1);
+    runs
+}
+
+/// Both inputs ascend. `None` if a count leaves its range.
+fn combine(old: &[Run], changes: &[Run], apply: impl Fn(u64, u64) -> Option<u64>) -> Option<Vec<Run>> {
+    let (mut combined, mut at_old, mut at_change) = (Vec::with_capacity(old.len() + changes.len()), 0, 0);
+    while let Some(&(word, change)) = changes.get(at_change) {
+        let (known, count) = old.get(at_old).copied().unwrap_or((u64::MAX, 0));
+        let (takes_old, takes_change) = (known <= word, word <= known);
+        let count = apply(count * u64::from(takes_old), change * u64::from(takes_change))?;
+        combined.extend((count > 0).then_some((known.min(word), count)));
+        (at_old, at_change) = (at_old + usize::from(takes_old), at_change + usize::from(takes_change));
+    }
+    combined.extend(old.get(at_old..).unwrap_or_default());
     Some(combined)
 }
 
@@ -98,9 +112,10 @@ impl Store for Samples {
         for _ in 0..length {
             changes.push((input.word()?, input.count()?));
         }
-        let apply = if sign == Sign::Add { u64::checked_add } else { u64::checked_sub };
+        let apply =
+            |count: u64, change| if sign == Sign::Add { count.checked_add(change) } else { count.checked_sub(change) };
         let sample = &mut self.samples[group as usize];
-        let sorted = combine(&sample.runs(), changes.into_iter(), apply).ok_or_else(damaged)?;
+        let sorted = combine(&sample.runs(), &changes, apply).ok_or_else(damaged)?;
         self.heap = self.heap + bytes_of(&sorted) - sample.memory();
         *sample = Sample { sorted, waiting: Vec::new() };
         Ok(Retraction::Exact)

@@ -83,9 +83,6 @@ impl Sets {
 
     #[inline]
     fn number(&mut self, word: u64) -> u32 {
-        if self.terms.is_interned() {
-            return word as u32;
-        }
         *self.numbers.entry(word).or_insert_with(|| {
             self.words.push(word);
             self.words.len() as u32 - 1
@@ -93,16 +90,25 @@ impl Sets {
     }
 
     pub fn add(&mut self, groups: &[Group], words: &[u64]) {
-        let numbers: Vec<u32> = words.iter().map(|&word| self.number(word)).collect();
+        let numbers: Vec<u32> = match self.terms.is_interned() {
+            true => words.iter().map(|&word| word as u32).collect(),
+            false => words.iter().map(|&word| self.number(word)).collect(),
+        };
         groups.iter().zip(numbers).for_each(|(&group, number)| self.insert(group, number));
     }
 
     #[inline]
     fn insert(&mut self, group: Group, number: u32) {
+        match self.sets[group as usize].bits.get_mut(number as usize / 64) {
+            Some(word) => *word |= 1 << (number % 64),
+            None => self.add_to_list(group, number),
+        }
+    }
+
+    #[inline(never)]
+    fn add_to_list(&mut self, group: Group, number: u32) {
         let set = &mut self.sets[group as usize];
-        if let Some(word) = set.bits.get_mut(number as usize / 64) {
-            *word |= 1 << (number % 64);
-        } else if set.list.len() < set.list.capacity() {
+        if set.list.len() < set.list.capacity() {
             set.list.push(number);
         } else {
             self.heap -= set.memory();
@@ -137,13 +143,12 @@ impl Store for Sets {
     fn merge(&mut self, group: Group, input: &mut Reader, sign: Sign) -> Result<Retraction> {
         let count = input.length()?;
         let numbers = if self.terms.is_interned() {
-            let strings = &mut self.terms.strings;
-            input.shared_strings((count, strings.len()), |written| strings.intern_all(written))?
+            self.terms.decode_strings(count, input)?
         } else {
             let read = |_| input.shared(self.words.len(), |input| Ok(self.number(input.word()?)));
             (0..count).map(read).collect::<Result<_>>()?
         };
-        let known = self.words.len().max(self.terms.strings.len());
+        let known = self.words.len().max(self.terms.len());
         self.heap += self.sets[group as usize].expect(count, known);
         numbers.into_iter().for_each(|number| self.insert(group, number));
         Ok(Retraction::exact_if(sign == Sign::Add))

@@ -24,11 +24,33 @@ pub fn two_sum(a: f64, b: f64) -> (f64, f64) {
     (sum, (a - (sum - b_share)) + (b - b_share))
 }
 
+/// Adding this to a number below 2^51 rounds it to an integer, which then stands in the low bits.
+const ROUNDER: f64 = (3_u64 << 51) as f64;
+
+/// Whether the terms are integers so small that no sum of some of them needs rounding.
+fn add_up_exactly(terms: &[f64]) -> bool {
+    let largest = (1_u64 << 50) as f64 / terms.len() as f64;
+    let fits = |all: bool, &term: &f64| all & (term.abs() <= largest) & (term + ROUNDER - ROUNDER == term);
+    terms.chunks(256).all(|chunk| chunk.iter().fold(true, fits))
+}
+
 impl Sums {
     pub fn add(&mut self, groups: &[Group], terms: impl IntoIterator<Item = f64>) {
         for (&group, term) in groups.iter().zip(terms) {
             self.add_one(group, term);
         }
+    }
+
+    /// [`Self::add`], which is several times as fast for small integers in few groups.
+    pub fn add_all(&mut self, groups: &[Group], terms: &[f64]) {
+        if terms.len() < 4 * self.pairs.len() || !add_up_exactly(terms) {
+            return self.add(groups, terms.iter().copied());
+        }
+        let mut totals = vec![0_i64; self.pairs.len()];
+        for (&group, &term) in groups.iter().zip(terms) {
+            totals[group as usize] += (term + ROUNDER).to_bits() as i64 - ROUNDER.to_bits() as i64;
+        }
+        (0..).zip(totals).for_each(|(group, total)| self.add_one(group, total as f64));
     }
 
     #[inline]
@@ -182,7 +204,7 @@ mod tests {
     fn sums_of(terms: &[f64]) -> Sums {
         let mut sums = Sums::default();
         sums.resize(1);
-        sums.add(&vec![0; terms.len()], terms.iter().copied());
+        sums.add_all(&vec![0; terms.len()], terms);
         sums
     }
 
@@ -195,7 +217,9 @@ mod tests {
     #[test]
     fn rounds_once() {
         let half_ulp = 2f64.powi(-53);
-        let cases: [(&[f64], f64); 9] = [
+        let cases: [(&[f64], f64); 11] = [
+            (&[-3.0, 7.0, -1e14, 2.0, -0.0], -99_999_999_999_994.0),
+            (&[1e16, 1.0, 1.0, -1e16], 2.0),
             (&[0.1; 10], 1.0),
             (&[1e100, 1.0, 1e-100, -1e100, -1.0], 1e-100),
             (&[1.0, half_ulp], 1.0),

@@ -5,18 +5,27 @@
 use std::collections::BinaryHeap;
 
 use sluicer_error::Result;
+use smallvec::SmallVec;
 
 use super::{Group, Retraction, Sign, Store, bytes_of};
 use crate::codec::{Reader, Writer};
 
+/// Room for a key of one number and an address, and for one location.
+type Key = SmallVec<[u8; 24]>;
+type Payload = SmallVec<[u8; 8]>;
+
 /// Ordered by key, and then by payload so that the order of arrival never matters.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Entry {
-    pub key: Box<[u8]>,
-    pub payload: Box<[u8]>,
+    pub key: Key,
+    pub payload: Payload,
 }
 
 impl Entry {
+    fn new(key: &[u8], payload: &[u8]) -> Self {
+        Self { key: Key::from_slice(key), payload: Payload::from_slice(payload) }
+    }
+
     fn memory(&self) -> usize {
         size_of::<Self>() + self.key.len() + self.payload.len()
     }
@@ -24,55 +33,84 @@ impl Entry {
 
 pub(crate) struct Tops {
     size: usize,
-    /// The worst entry of each group is on top.
-    heaps: Vec<BinaryHeap<Entry>>,
+    /// Whether the payloads of rows with the same key are joined, where otherwise the least would win.
+    joins_ties: bool,
+    /// The worst entry of each group. Most rows are only compared with it.
+    worst: Vec<Option<Entry>>,
+    /// The other entries of each group. There are none of these heaps if the size is 1.
+    others: Vec<BinaryHeap<Entry>>,
     entry_bytes: usize,
 }
 
 impl Tops {
+    /// `size` is at least 1.
     pub fn new(size: usize) -> Self {
-        Self { size, heaps: Vec::new(), entry_bytes: 0 }
+        Self { size, joins_ties: false, worst: Vec::new(), others: Vec::new(), entry_bytes: 0 }
+    }
+
+    /// Keeps the first key of each group, with the payloads of all rows that have it, end to end.
+    pub fn first_with_ties() -> Self {
+        Self { joins_ties: true, ..Self::new(1) }
     }
 
     /// Offers a chunk of rows, whose groups are given. The functions take a position in the chunk.
-    pub fn add<'k>(
+    pub fn add<'k, P: AsRef<[u8]>>(
         &mut self,
         groups: &[Group],
         key: impl Fn(usize) -> &'k [u8],
-        mut payload: impl FnMut(usize) -> Result<Box<[u8]>>,
+        mut payload: impl FnMut(usize) -> Result<P>,
     ) -> Result<()> {
         let mut candidates: Vec<usize> = (0..groups.len()).filter(|&at| self.admits(groups[at], key(at))).collect();
         candidates.sort_unstable_by(|&a, &b| groups[a].cmp(&groups[b]).then_with(|| key(a).cmp(key(b))));
         for at in candidates {
             if self.admits(groups[at], key(at)) {
-                self.push(groups[at], Entry { key: key(at).into(), payload: payload(at)? });
+                self.push(groups[at], Entry::new(key(at), payload(at)?.as_ref()));
             }
         }
         Ok(())
     }
 
-    fn admits(&self, group: Group, key: &[u8]) -> bool {
-        let heap = &self.heaps[group as usize];
-        heap.len() < self.size || heap.peek().is_some_and(|worst| *key <= *worst.key)
+    #[inline]
+    fn len(&self, group: Group) -> usize {
+        usize::from(self.worst[group as usize].is_some()) + self.others.get(group as usize).map_or(0, BinaryHeap::len)
     }
 
-    fn push(&mut self, group: Group, entry: Entry) {
-        let heap = &mut self.heaps[group as usize];
-        if heap.len() < self.size {
-            if heap.is_empty() {
-                heap.reserve_exact(1);
-            }
-            self.entry_bytes += entry.memory();
-            heap.push(entry);
-        } else if let Some(mut worst) = heap.peek_mut().filter(|worst| entry < **worst) {
-            self.entry_bytes = self.entry_bytes + entry.memory() - worst.memory();
-            *worst = entry;
+    fn entries(&self, group: Group) -> impl Iterator<Item = &Entry> {
+        self.worst[group as usize].iter().chain(self.others.get(group as usize).into_iter().flatten())
+    }
+
+    #[inline]
+    fn admits(&self, group: Group, key: &[u8]) -> bool {
+        self.len(group) < self.size || self.worst[group as usize].as_ref().is_some_and(|worst| *key <= *worst.key)
+    }
+
+    fn push(&mut self, group: Group, mut entry: Entry) {
+        self.entry_bytes += entry.memory();
+        let has_room = self.len(group) < self.size;
+        let (place, others) = (&mut self.worst[group as usize], self.others.get_mut(group as usize));
+        let Some(worst) = place else { return *place = Some(entry) };
+        if self.joins_ties && entry.key == worst.key {
+            return worst.payload.extend_from_slice(&entry.payload);
         }
+        // From here on, `entry` is the one that must go elsewhere: the better of the two if there is room.
+        if (entry < *worst) != has_room {
+            std::mem::swap(worst, &mut entry);
+        }
+        match others {
+            Some(others) if has_room => return others.push(entry),
+            Some(others) => {
+                if let Some(mut next) = others.peek_mut().filter(|next| **next > *worst) {
+                    std::mem::swap(worst, &mut *next);
+                }
+            }
+            None => {}
+        }
+        self.entry_bytes -= entry.memory();
     }
 
     /// Best first.
     pub fn get(&self, group: Group) -> Vec<&Entry> {
-        let mut entries: Vec<_> = self.heaps[group as usize].iter().collect();
+        let mut entries: Vec<_> = self.entries(group).collect();
         entries.sort_unstable();
         entries
     }
@@ -80,13 +118,13 @@ impl Tops {
 
 impl Store for Tops {
     fn resize(&mut self, groups: usize) {
-        self.heaps.resize_with(groups, BinaryHeap::new);
+        self.worst.resize_with(groups, || None);
+        self.others.resize_with(if self.size > 1 { groups } else { 0 }, BinaryHeap::new);
     }
 
     fn encode(&self, group: Group, out: &mut Writer) {
-        let heap = &self.heaps[group as usize];
-        out.count(heap.len() as u64);
-        for entry in heap {
+        out.count(self.len(group) as u64);
+        for entry in self.entries(group) {
             out.bytes(&entry.key);
             out.bytes(&entry.payload);
         }
@@ -97,7 +135,7 @@ impl Store for Tops {
         for _ in 0..input.length()? {
             let (key, payload) = (input.bytes()?, input.bytes()?);
             match sign {
-                Sign::Add => self.push(group, Entry { key: key.into(), payload: payload.into() }),
+                Sign::Add => self.push(group, Entry::new(key, payload)),
                 Sign::Retract => is_exact &= !self.admits(group, key),
             }
         }
@@ -105,6 +143,6 @@ impl Store for Tops {
     }
 
     fn memory(&self) -> usize {
-        bytes_of(&self.heaps) + self.entry_bytes
+        bytes_of(&self.worst) + bytes_of(&self.others) + self.entry_bytes
     }
 }

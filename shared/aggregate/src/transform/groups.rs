@@ -59,6 +59,21 @@ impl Groups {
         }
     }
 
+    /// Groups that hold only the [location](Groups::location) of the row to copy, if the grouping copies rows.
+    pub fn locating(grouping: &Arc<Grouping>, memory_limit: usize) -> Self {
+        let level = grouping.locator.as_ref().unwrap_or(&grouping.plan.top);
+        Self { set: GroupSet::new(level), ..Self::new(grouping, memory_limit) }
+    }
+
+    /// What [`Part::location`] gave for the row that a group copies. `None` if only their sources can choose among
+    /// several, which can happen across shards.
+    pub fn location(&self, group: GroupId) -> Result<Option<u64>> {
+        let (_, newest) = self.set.states.finish_one(0, stored(group), &Finish::new(Purpose::Transform, &[]))?;
+        let mut payload = Vec::new();
+        newest.write_summary(&mut Json(&mut payload));
+        Ok(payload.try_into().ok().map(u64::from_be_bytes))
+    }
+
     /// Makes [`Groups::update`] pass over all keys but these, to compute stale groups again.
     #[must_use]
     pub fn only(mut self, keys: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Self {
@@ -190,7 +205,7 @@ impl Groups {
         if self.doc_count(group) == 0 {
             return Ok(false);
         }
-        let Grouping { plan, keys, layout } = &*self.grouping;
+        let Grouping { plan, keys, layout, .. } = &*self.grouping;
         let mut buckets = vec![self.set.finish(stored(group), &Finish::new(Purpose::Transform, &[]))?];
         plan.top.run_across(&mut buckets)?;
         let (Some(bucket), start) = (buckets.first(), out.len()) else { return Ok(false) };

@@ -17,8 +17,8 @@ use sluicer_error::{Error, Result};
 
 use crate::compile::{Compiler, PARSE_ERROR, Parent, Request, take_aggs};
 use crate::keys::KeySource;
-use crate::level::Level;
-use crate::metric::top_hits::build_latest;
+use crate::level::{Aggregation, Level};
+use crate::metric::top_hits::{build_latest, build_locator};
 use crate::outcome::Label;
 use crate::plan::Purpose;
 use crate::{Plan, Schema, key};
@@ -29,6 +29,8 @@ pub struct Grouping {
     keys: Vec<KeySource>,
     /// `None` for `latest`, whose documents are copies.
     layout: Option<Layout>,
+    /// Only for `latest`: what [`Groups::locating`] computes.
+    locator: Option<Arc<Level>>,
 }
 
 impl Grouping {
@@ -48,7 +50,7 @@ impl Grouping {
         }
         let top = compiler.level(aggs, Parent::Groups)?;
         let layout = Some(Layout::new(&keys, &top)?);
-        Ok(Arc::new(Self { plan: Plan { top, needs: compiler.needs }, keys, layout }))
+        Ok(Arc::new(Self { plan: Plan { top, needs: compiler.needs }, keys, layout, locator: None }))
     }
 
     /// Compiles `{"unique_key": [...], "sort": ..., "delete_when": ...}`.
@@ -63,20 +65,29 @@ impl Grouping {
         let (sort, delete_when) =
             (request.options.require("sort", Options::string)?, request.options.take("delete_when"));
         let newest = build_latest(&sort, delete_when, &mut request)?;
+        let locator = build_locator(&sort, &mut request)?;
         request.finish()?;
         let key = |field: String| {
             let definition = json!({"terms": {"field": field, "missing_bucket": true}});
             KeySource::parse(field, definition, &mut compiler)
         };
         let keys = fields.into_iter().map(key).collect::<Result<_>>()?;
-        let label = Label { name: sort, type_name: newest.type_name, meta: None };
-        let top = Arc::new(Level { aggregations: vec![(label, newest)], ..Level::default() });
-        Ok(Arc::new(Self { plan: Plan { top, needs: compiler.needs }, keys, layout: None }))
+        let level = |aggregation: Aggregation| {
+            let label = Label { name: sort.clone(), type_name: aggregation.type_name, meta: None };
+            Arc::new(Level { aggregations: vec![(label, aggregation)], ..Level::default() })
+        };
+        let (top, locator) = (level(newest), Some(level(locator)));
+        Ok(Arc::new(Self { plan: Plan { top, needs: compiler.needs }, keys, layout: None, locator }))
     }
 
     /// The queries that a scan must compile, and the types that stored states depend on.
     pub fn plan(&self) -> &Plan {
         &self.plan
+    }
+
+    /// Whether each document is the copy of one row, which [`Groups::locating`] can find without reading sources.
+    pub fn copies_rows(&self) -> bool {
+        self.locator.is_some()
     }
 
     /// The names of `group_by`, or the fields of `unique_key`.

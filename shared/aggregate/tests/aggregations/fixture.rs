@@ -8,22 +8,25 @@ use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::Int32Type;
 use chrono::{DateTime, Utc};
 use serde_json::{Value, json};
-use sluicer_aggregate::{Embedded, Part, Plan, Schema, State};
+use sluicer_aggregate::{Embedded, Lexicon, Part, Plan, Schema, State};
 use sluicer_document::{Arena, json::parse_document};
 use sluicer_error::Result;
-use sluicer_mapping::{BatchBuilder, Children, Column, DateContext, Field, Mapping, Row, SOURCE};
+use sluicer_mapping::{BatchBuilder, Children, Column, DateContext, Field, Mapping, Row, SOURCE, Values};
 
 pub const NO_LIMIT: usize = usize::MAX;
 
 pub struct Index {
     mapping: Arc<Mapping>,
     pub documents: Vec<String>,
+    /// The parts whose dictionaries are in the lexicons.
+    pub in_lexicons: Vec<Vec<usize>>,
 }
 
 impl Index {
     pub fn new(properties: Value, documents: impl IntoIterator<Item = Value>) -> Self {
         let mapping = Arc::new(Mapping::parse(&json!({"properties": properties})).unwrap());
-        Self { mapping, documents: documents.into_iter().map(|document| document.to_string()).collect() }
+        let documents = documents.into_iter().map(|document| document.to_string()).collect();
+        Self { mapping, documents, in_lexicons: Vec::new() }
     }
 
     pub fn sample() -> Self {
@@ -37,6 +40,10 @@ impl Index {
 
     /// A document's address is its position. Parts of even length have dictionaries.
     pub fn part<'a>(&'a self, plan: &'a Plan, positions: &[usize]) -> Rows<'a> {
+        Rows { queries: plan.queries(), ..self.rows(positions) }
+    }
+
+    fn rows(&self, positions: &[usize]) -> Rows<'_> {
         let (mut builder, arena) = (BatchBuilder::new(self.mapping.clone(), 1), Arena::new());
         for &position in positions {
             let (id, text) = (position.to_string(), &self.documents[position]);
@@ -45,7 +52,7 @@ impl Index {
         }
         let batch = builder.finish().unwrap().batches.remove(0).unwrap();
         let sources = batch[SOURCE].as_binary().clone();
-        Rows { mapping: &self.mapping, queries: plan.queries(), batch, sources, positions: positions.to_vec() }
+        Rows { mapping: &self.mapping, queries: &[], batch, sources, positions: positions.to_vec() }
     }
 
     /// Aggregates the documents with `shown` not false, part by part.
@@ -56,7 +63,7 @@ impl Index {
             let (part, mut partial) = (self.part(&plan, positions), State::new(&plan, NO_LIMIT));
             let shown = positions.iter().map(|&at| !self.documents[at].contains(r#""shown":false"#)).collect();
             if number % 3 == 0 { &mut total } else { &mut partial }.update(&part, &shown)?;
-            total.merge(&partial.encode())?;
+            total.merge(&if number % 2 == 0 { partial.encode() } else { partial.encode_for_same_plan() })?;
         }
         let reply = total.finish()?;
         let hit = |address: u64| json!({"_index": "aggregate-cases", "_id": address.to_string()});
@@ -85,6 +92,16 @@ impl Schema for Index {
 
     fn now(&self) -> DateTime<Utc> {
         DateTime::UNIX_EPOCH
+    }
+
+    fn lexicon(&self, field: &str) -> Option<Arc<Lexicon>> {
+        let mut lexicon = Lexicon::default();
+        for part in self.in_lexicons.iter().map(|positions| self.rows(positions)) {
+            if let Values::Dictionary { words, .. } = part.column(field, None).unwrap()?.1.values() {
+                lexicon.add(part.dictionary_name(field)?, words);
+            }
+        }
+        (!self.in_lexicons.is_empty()).then(|| Arc::new(lexicon))
     }
 }
 
@@ -119,6 +136,10 @@ impl Part for Rows<'_> {
             }
         };
         Ok(Some((field, column)))
+    }
+
+    fn dictionary_name(&self, field: &str) -> Option<String> {
+        Some(format!("{field} {:?}", self.positions))
     }
 
     fn children(&self, path: &str) -> Result<Children> {

@@ -54,12 +54,13 @@ pub fn random_parts(positions: &[usize], random: &mut StdRng) -> Vec<Vec<usize>>
 }
 
 #[test]
-fn any_split_into_parts_gives_exactly_the_same_reply() {
-    let (index, mut random) = (Index::sample(), StdRng::seed_from_u64(1));
+fn any_split_into_parts_gives_exactly_the_same_reply_whichever_are_in_lexicons() {
+    let (plain, mut index, mut random) = (Index::sample(), Index::sample(), StdRng::seed_from_u64(1));
     for case in cases() {
-        let whole = index.search_in_parts(&case["aggs"], &[index.all()], false);
-        for _ in 0..3 {
+        let whole = plain.search_in_parts(&case["aggs"], &[index.all()], false);
+        for share in [0.0, 0.5, 1.0] {
             let parts = random_parts(&index.all(), &mut random);
+            index.in_lexicons = parts.iter().filter(|_| random.random_bool(share)).cloned().collect();
             assert_eq!(index.search_in_parts(&case["aggs"], &parts, false), whole, "{} in {parts:?}", case["aggs"]);
         }
     }

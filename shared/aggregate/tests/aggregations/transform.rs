@@ -102,6 +102,21 @@ fn latest_copies_the_newest_document_unless_it_asks_for_deletion() {
     assert_eq!([retract(0), retract(1)], [Ok(Retraction::Exact), Ok(Retraction::Stale)]);
 }
 
+#[test]
+fn the_newest_row_is_located_unless_two_shards_tie() {
+    let index = orders();
+    let grouping = Grouping::latest(json!({"unique_key": ["who"], "sort": "at"}), &index).unwrap();
+    let locate = |shards: &[&[usize]]| {
+        let mut groups = Groups::locating(&grouping, NO_LIMIT);
+        for part in shards.iter().map(|positions| index.part(grouping.plan(), positions)) {
+            groups.update(&part, &part.every_row()).unwrap();
+        }
+        groups.ids().map(|group| groups.location(group).unwrap()).collect::<Vec<_>>()
+    };
+    assert_eq!(locate(&[&[0, 1], &[2, 3]]), [Some(1), Some(3), Some(2)]);
+    assert_eq!(locate(&[&[0, 3], &[3], &[0, 1]]), [Some(1), None]);
+}
+
 fn total_price(index: &Index) -> Arc<Grouping> {
     let all = json!({"all": {"histogram": {"field": "qty", "interval": 100}}});
     let aggs = json!({"total": {"sum": {"field": "price"}}, "who": {"terms": {"field": "who"}}});

@@ -27,7 +27,7 @@ static BUILDING: Semaphore = Semaphore::const_new(1);
 enum Words {
     /// How many rows have been scanned.
     Scanned(AtomicUsize),
-    Indexed(WordIndex),
+    Indexed(Box<WordIndex>),
 }
 
 /// Those of `candidates` that match, or `None` if they have to be scanned.
@@ -91,6 +91,6 @@ async fn build(part: PartReader, field: Arc<Field>, analyzer: Analyzer, key: Str
         .await
         .map_err(Error::internal)?;
     let bytes = index.bytes();
-    part.keep_derived(&key, Words::Indexed(index), bytes);
+    part.keep_derived(&key, Words::Indexed(index.into()), bytes);
     Ok(())
 }

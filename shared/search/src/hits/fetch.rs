@@ -63,7 +63,7 @@ impl Fetcher {
                 (rows, columns)
             });
             let parts: Vec<_> = parts.collect();
-            Rows::load_picked(&parts)?;
+            Rows::load(&parts)?;
             let found = parts.into_iter().map(|(rows, _)| self.read(&rows)).collect::<Result<Vec<_>>>()?;
             for (hit, (_, places)) in found.into_iter().flatten().zip(batch) {
                 worker.reserve(prost::Message::encoded_len(&hit) * places.len())?;

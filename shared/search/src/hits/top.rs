@@ -20,6 +20,8 @@ use crate::view::Address;
 
 /// The rows that are compared with the cutoff in one go.
 const BLOCK_ROWS: usize = 4096;
+/// With so few candidates in a block, it is faster to compare just those.
+const FEW_ROWS: usize = 32;
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, prost::Message)]
 pub(crate) struct Entry {
@@ -127,7 +129,7 @@ impl Top {
                 break;
             }
             let mut block = matched.slice(start, BLOCK_ROWS.min(rows.count() - start));
-            if let Some(numbers) = longs.filter(|_| block.has_true()) {
+            if let Some(numbers) = longs.filter(|_| block.count_set_bits() > FEW_ROWS) {
                 block = &block & &bits_within(&numbers[start..start + block.len()], &self.window());
             }
             hopeful.extend(block.set_indices().map(|row| start + row));

@@ -1,25 +1,34 @@
 //! Which rows of one part have each term of a text field.
 
+use std::cmp::Ordering;
 use std::ops::{ControlFlow, Range};
 
-use arrow::array::BooleanBufferBuilder;
+use arrow::array::{Array, BooleanBufferBuilder, StringArray};
 use arrow::buffer::BooleanBuffer;
 use foldhash::HashMap;
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 use sluicer_mapping::Column;
+use smallvec::SmallVec;
 
 use super::{Analyzer, TermTest};
 use crate::bits::unset_bits;
 
+/// It is flat, since most terms of a log are ids that occur once.
 pub(crate) struct WordIndex {
     rows: usize,
-    terms: IndexMap<Box<str>, Postings, RandomState>,
+    /// In ascending order.
+    terms: StringArray,
+    /// Where the rows of each term start in `listed`, and where the last ends.
+    starts: Vec<u32>,
+    listed: Vec<u32>,
+    /// The rows of the common terms, which have none listed.
+    common: HashMap<usize, BooleanBuffer>,
 }
 
-/// Whichever form is smaller.
+/// A term's rows while the index is built, in whichever form is smaller.
 enum Postings {
-    Few(Vec<u32>),
+    Few(SmallVec<[u32; 4]>),
     Many(Box<BooleanBufferBuilder>),
 }
 
@@ -52,8 +61,9 @@ impl WordIndex {
                     let first = terms_of_pieces.len();
                     let _ = analyzer.each_term(piece, scratch, |_, _, term| {
                         let known = terms.get_index_of(term);
-                        terms_of_pieces
-                            .push(known.unwrap_or_else(|| terms.insert_full(term.into(), Postings::Few(Vec::new())).0));
+                        terms_of_pieces.push(
+                            known.unwrap_or_else(|| terms.insert_full(term.into(), Postings::Few(SmallVec::new())).0),
+                        );
                         ControlFlow::Continue(())
                     });
                     first..terms_of_pieces.len()
@@ -61,32 +71,55 @@ impl WordIndex {
                 terms_of_pieces[own.clone()].iter().for_each(|&term| terms[term].add(row, rows));
             }
         });
+        Self::flattened(terms.into_iter().collect(), rows)
+    }
+
+    fn flattened(mut all: Vec<(Box<str>, Postings)>, rows: usize) -> Self {
+        all.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+        let mut terms = StringArray::from_iter_values(all.iter().map(|(term, _)| term));
+        let (mut starts, mut listed, mut common) = (vec![0], Vec::new(), HashMap::default());
+        for (term, (_, postings)) in all.into_iter().enumerate() {
+            match postings {
+                Postings::Few(list) => listed.extend(list),
+                Postings::Many(mut bits) => _ = common.insert(term, bits.finish()),
+            }
+            starts.push(listed.len() as u32);
+        }
         terms.shrink_to_fit();
-        Self { rows, terms }
+        starts.shrink_to_fit();
+        listed.shrink_to_fit();
+        Self { rows, terms, starts, listed, common }
     }
 
     pub fn bytes(&self) -> usize {
-        const ENTRY_BYTES: usize = 80;
-        let size = |(term, postings): (&str, &Postings)| match postings {
-            Postings::Few(list) => term.len() + list.capacity() * size_of::<u32>(),
-            Postings::Many(_) => term.len() + self.rows / 8,
-        };
-        self.terms.iter().map(|(term, postings)| ENTRY_BYTES + size((term, postings))).sum()
+        let numbers = (self.starts.len() + self.listed.len()) * size_of::<u32>();
+        self.terms.get_buffer_memory_size() + numbers + self.common.len() * self.rows / 8
+    }
+
+    fn find(&self, term: &str) -> Option<usize> {
+        let mut left = 0..self.terms.len();
+        while !left.is_empty() {
+            let middle = left.start.midpoint(left.end);
+            match self.terms.value(middle).cmp(term) {
+                Ordering::Less => left.start = middle + 1,
+                Ordering::Equal => return Some(middle),
+                Ordering::Greater => left.end = middle,
+            }
+        }
+        None
     }
 
     /// The rows that have a term which passes `test`.
     pub fn rows_with(&self, test: &TermTest) -> BooleanBuffer {
         let mut found = unset_bits(self.rows);
-        let add = |postings: &Postings| match postings {
-            Postings::Few(list) => list.iter().for_each(|&row| found.set_bit(row as usize, true)),
-            Postings::Many(bits) => {
-                found.as_slice_mut().iter_mut().zip(bits.as_slice()).for_each(|(own, more)| *own |= more)
-            }
+        let add = |term: usize| match &self.listed[self.starts[term] as usize..self.starts[term + 1] as usize] {
+            [] => found.as_slice_mut().iter_mut().zip(self.common[&term].values()).for_each(|(own, more)| *own |= more),
+            list => list.iter().for_each(|&row| found.set_bit(row as usize, true)),
         };
         match test {
-            TermTest::Is(term) => self.terms.get(&**term).into_iter().for_each(add),
-            TermTest::In(terms) => terms.iter().filter_map(|term| self.terms.get(&**term)).for_each(add),
-            _ => self.terms.iter().filter(|(term, _)| test.matches(term)).map(|entry| entry.1).for_each(add),
+            TermTest::Is(term) => self.find(term).into_iter().for_each(add),
+            TermTest::In(terms) => terms.iter().filter_map(|term| self.find(term)).for_each(add),
+            _ => (0..self.terms.len()).filter(|&term| test.matches(self.terms.value(term))).for_each(add),
         }
         found.finish()
     }

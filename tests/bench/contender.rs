@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
+use serde_json::json;
+
 use crate::support::{Cluster, Rest};
 
 const PEER_PORT: &str = "9297";
@@ -58,6 +60,12 @@ impl Contender {
             pid: cluster.processes[0].id().to_string(),
             data: cluster.folder.path().into(),
         }
+    }
+
+    pub fn sum(&self, index: &str, field: &str) -> f64 {
+        let request = json!({"size": 0, "aggs": {"all": {"sum": {"field": field}}}});
+        let reply = self.rest.ok("POST", &format!("/{index}/_search"), request);
+        reply["aggregations"]["all"]["value"].as_f64().expect("a sum")
     }
 
     pub fn cpu_time(&self) -> Duration {

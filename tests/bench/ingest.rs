@@ -1,42 +1,68 @@
 //! Bulk ingest, timed until every document is durable and searchable.
 
 use std::io::Write;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use rand::prelude::*;
-use serde_json::json;
+use serde_json::{Value, json};
 use sluicer_proto::ingest::v1::document_service_client::DocumentServiceClient;
 use sluicer_proto::ingest::v1::{BulkRequest, Operation, StreamBulkRequest, stream_bulk_response::Answer};
 
 use crate::contender::Contender;
 use crate::support::Rest;
+use crate::table::{Goal, judge, named, report, seconds};
+use crate::timing::from_clients;
 use crate::workloads::Workload;
-use crate::{report, seconds};
 
 const CLIENTS: usize = 4;
 pub const BATCH: usize = 5_000;
 
-pub fn operations(workload: &Workload) -> Vec<Operation> {
+fn each_operation(workload: &Workload, mut inspect: impl FnMut(&Value)) -> impl Iterator<Item = Operation> {
     let mut random = StdRng::seed_from_u64(1);
-    let operation = |number: usize| {
-        let source = Bytes::from((workload.generate)(&mut random, number).to_string());
-        Operation { id: workload.has_ids.then(|| format!("order-{number}")), source, ..Operation::default() }
-    };
-    (0..workload.documents).map(operation).collect()
+    (0..workload.documents).map(move |number| {
+        let document = (workload.generate)(&mut random, number);
+        inspect(&document);
+        let id = workload.has_ids.then(|| format!("order-{number}"));
+        Operation { id, source: Bytes::from(document.to_string()), ..Operation::default() }
+    })
 }
 
-pub fn compare(contenders: &[Contender], workload: &Workload, grpc: &str) {
+pub fn operations(workload: &Workload) -> Vec<Operation> {
+    each_operation(workload, |_| {}).collect()
+}
+
+/// The bulk requests of a workload. `inspect` sees each document.
+pub fn bodies(workload: &Workload, inspect: impl FnMut(&Value)) -> Vec<Vec<u8>> {
+    let mut operations = each_operation(workload, inspect);
+    let body = |_| bulk_body(&operations.by_ref().take(BATCH).collect::<Vec<_>>());
+    (0..workload.documents.div_ceil(BATCH)).map(body).collect()
+}
+
+pub fn define_pipelines(contender: &Contender, workload: &Workload) {
+    for (id, definition) in &workload.pipelines {
+        contender.rest.ok("PUT", &format!("/_ingest/pipeline/{id}"), definition);
+    }
+}
+
+/// Only fills the workload's index, for the parts that read it.
+pub fn load(contenders: &[Contender], workload: &Workload) {
+    let bodies = bodies(workload, |_| {});
+    for contender in contenders {
+        define_pipelines(contender, workload);
+        time(contender, workload, &workload.index, || send(contender, &workload.index, &bodies));
+    }
+}
+
+/// Leaves the workload's index filled, and returns the ratio over REST.
+pub fn compare(contenders: &[Contender], workload: &Workload, grpc: &str, goal: Goal) -> Option<f64> {
     let operations = operations(workload);
     let bodies: Vec<Vec<u8>> = operations.chunks(BATCH).map(bulk_body).collect();
     let megabytes = operations.iter().map(|operation| operation.source.len()).sum::<usize>() / 1_000_000;
 
     let mut costs = Vec::new();
     for contender in contenders {
-        for (id, definition) in &workload.pipelines {
-            contender.rest.ok("PUT", &format!("/_ingest/pipeline/{id}"), definition);
-        }
+        define_pipelines(contender, workload);
         // A fifth of the work first, for the JVM's compiler.
         create(contender, workload, "warm-up");
         send(contender, "warm-up", &bodies[..bodies.len().div_ceil(5)]);
@@ -44,12 +70,14 @@ pub fn compare(contenders: &[Contender], workload: &Workload, grpc: &str) {
         costs.push(time(contender, workload, &workload.index, || send(contender, &workload.index, &bodies)));
     }
     let work = format!("{}, {} documents, {megabytes} MB", workload.title, workload.documents);
-    report(&format!("{work}: REST"), costs.iter().map(|cost| seconds(cost.elapsed)));
+    let ratio = judge(&format!("{work}: REST"), costs.iter().map(|cost| seconds(cost.elapsed)), goal);
     report("... CPU time, until idle", costs.iter().map(|cost| seconds(cost.cpu)));
 
-    costs[0] = time(&contenders[0], workload, "streamed", || stream(grpc, "streamed", &operations));
+    let streamed = time(&contenders[0], workload, "streamed", || stream(grpc, "streamed", &operations));
     contenders[0].rest.ok("DELETE", "/streamed", "");
-    report("... Sluicer over the gRPC stream", costs.iter().map(|cost| seconds(cost.elapsed)));
+    let figures = [seconds(streamed.elapsed), named(seconds(costs[0].elapsed), "over REST")];
+    judge("... over the gRPC stream", figures, Goal::Faster(1.0));
+    ratio
 }
 
 pub struct Cost {
@@ -70,7 +98,7 @@ pub fn time(contender: &Contender, workload: &Workload, index: &str, load: impl 
     Cost { elapsed, cpu: contender.cpu_time() - cpu_before }
 }
 
-fn create(contender: &Contender, workload: &Workload, index: &str) {
+pub fn create(contender: &Contender, workload: &Workload, index: &str) {
     let pipeline = workload.entry.as_deref().unwrap_or("_none");
     let settings = json!({"number_of_shards": 1, "number_of_replicas": 0, "default_pipeline": pipeline});
     contender.rest.ok("PUT", &format!("/{index}"), json!({"settings": settings, "mappings": workload.mapping}));
@@ -92,16 +120,13 @@ pub fn send(contender: &Contender, index: &str, bodies: &[Vec<u8>]) {
 }
 
 pub fn send_to(rest: &Rest, clients: usize, index: &str, bodies: &[Vec<u8>]) {
-    let (next, path) = (AtomicUsize::new(0), format!("/{index}/_bulk"));
-    let client = || {
-        while let Some(body) = bodies.get(next.fetch_add(1, Ordering::Relaxed)) {
-            let (status, reply) = rest.exchange("POST", &path, body).expect("an answer");
-            // Parsing whole replies would take a core from the server. The count afterwards is the real check.
-            let start = String::from_utf8_lossy(&reply[..reply.len().min(600)]);
-            assert!(status == 200 && start.contains(r#""errors":false"#), "{start}");
-        }
-    };
-    std::thread::scope(|scope| (0..clients).for_each(|_| drop(scope.spawn(client))));
+    let path = format!("/{index}/_bulk");
+    from_clients(clients, 0..bodies.len(), |number| {
+        let (status, reply) = rest.exchange("POST", &path, &bodies[number]).expect("an answer");
+        // Parsing whole replies would take a core from the server. The count afterwards is the real check.
+        let start = String::from_utf8_lossy(&reply[..reply.len().min(600)]);
+        assert!(status == 200 && start.contains(r#""errors":false"#), "{start}");
+    });
 }
 
 #[tokio::main(flavor = "current_thread")]

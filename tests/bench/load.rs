@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 
 use crate::contender::{Contender, peak_memory};
 use crate::support::{Cluster, Layout};
+use crate::table::megabytes;
 use crate::{Part, duckdb, report, seconds};
 
 pub const PARTS: &[Part] = &[("load-large", large), ("load-pinot", pinot)];
@@ -77,7 +78,7 @@ fn large(documents: usize) {
 
     let server_peak = Contender::sluicer(&cluster).peak_memory();
     for (process, peak) in [("server", server_peak), ("client", client_peak)] {
-        report(&format!("... peak memory of the {process}"), [(0.0, format!("{:.0} MB", peak as f64 / 1e6))]);
+        report(&format!("... peak memory of the {process}"), [megabytes(peak)]);
     }
     assert_eq!(cluster.rest.count("orders"), rows);
 }

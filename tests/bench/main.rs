@@ -3,38 +3,77 @@
 mod cluster;
 mod console;
 mod contender;
+mod documents;
 mod duckdb;
 mod enrich;
 mod ingest;
 mod load;
 mod pivot;
 mod queries;
+mod scale;
+mod security;
+mod sql;
 #[allow(dead_code, reason = "the end-to-end tests use the rest")]
 #[path = "../support/mod.rs"]
 mod support;
+mod table;
+mod timing;
 mod transforms;
 mod workflows;
 mod workloads;
 
+use std::cell::RefCell;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::process::ExitCode;
 
 use clap::Parser;
 
 use crate::contender::{Contender, Peer};
+use crate::pivot::Job;
 use crate::support::{Cluster, Layout};
+use crate::table::{Goal, attempt, judge, judge_mean, megabytes, report, seconds};
+use crate::workloads::{ACCESS, FILEBEAT_CASES, ORDERS};
 
 /// A measurement with servers of its own: the name that `--only` selects, and a function of the number of documents.
 type Part = (&'static str, fn(usize));
+
+/// A measurement beside OpenSearch: its name, the workload whose index it reads, and its function.
+type Comparison = (&'static str, Option<&'static str>, fn(&Shared));
+
+/// The updates come after all else that reads the orders.
+const COMPARISONS: &[Comparison] = &[
+    ("access-queries", Some(ACCESS), queries::on_access_logs),
+    ("access-sql", Some(ACCESS), sql::interfaces),
+    ("orders-queries", Some(ORDERS), queries::on_orders),
+    ("rare-word-queries", None, queries::rare_word),
+    ("orders-pivot", Some(ORDERS), |shared| Job::pivot().compare(shared)),
+    ("orders-latest", Some(ORDERS), |shared| Job::latest().compare(shared)),
+    ("single-writes", None, documents::writes),
+    ("orders-gets", Some(ORDERS), documents::gets),
+    ("orders-reindex", Some(ORDERS), documents::reindex),
+    ("orders-updates", Some(ORDERS), documents::updates),
+];
+
+/// The servers that all comparisons use.
+struct Shared {
+    cluster: Cluster,
+    /// Sluicer, and then OpenSearch unless it is left out.
+    contenders: Vec<Contender>,
+    documents: usize,
+    query_ratios: RefCell<Vec<f64>>,
+}
 
 #[derive(Parser)]
 struct Options {
     /// Documents in each generated workload. The Filebeat ones get fewer
     #[arg(long, default_value_t = 1_000_000)]
     documents: usize,
-    /// Runs only the workloads whose names contain one of these
+    /// Runs only the parts whose names contain one of these
     #[arg(long, value_delimiter = ',')]
     only: Vec<String>,
+    /// Prints the names of the parts, and runs none
+    #[arg(long)]
+    list: bool,
     /// Leaves OpenSearch out, for profiling
     #[arg(long)]
     alone: bool,
@@ -46,49 +85,70 @@ struct Options {
     bench: bool,
 }
 
-fn main() {
+impl Options {
+    fn runs(&self, name: &str) -> bool {
+        let is_chosen = self.only.is_empty() || self.only.iter().any(|part| name.contains(part));
+        if is_chosen && self.list {
+            println!("{name}");
+        }
+        is_chosen && !self.list
+    }
+}
+
+fn main() -> ExitCode {
     let options = Options::parse();
-    let cluster = Cluster::start(Layout::OneProcess);
-    let peer = (!options.alone).then(|| Peer::start(&options.shared));
-    let contenders: Vec<Contender> =
-        std::iter::once(Contender::sluicer(&cluster)).chain(peer.as_ref().map(Peer::contender)).collect();
-
-    println!("| Work | Sluicer | OpenSearch | Ratio |\n|---|---|---|---|");
-    let is_chosen = |name: &str| options.only.is_empty() || options.only.iter().any(|part| name.contains(part));
-    let mut query_ratios = Vec::new();
-    for workload in workloads::all(options.documents, &options.shared) {
-        if !is_chosen(&workload.index) {
-            continue;
-        }
-        ingest::compare(&contenders, &workload, &cluster.grpc);
-        query_ratios.extend(queries::compare(&contenders, &workload.index));
-        if workload.index == workloads::ORDERS {
-            pivot::compare(&contenders);
-        }
+    if !options.list {
+        println!("{}", table::HEADER);
     }
-    if !query_ratios.is_empty() {
-        let mean = (query_ratios.iter().map(|ratio| ratio.ln()).sum::<f64>() / query_ratios.len() as f64).exp();
-        println!("| Queries, geometric mean | | | {mean:.1} |");
+    attempt("the comparisons", || compare(&options));
+    let parts = [
+        scale::PARTS,
+        security::PARTS,
+        enrich::PARTS,
+        transforms::PARTS,
+        load::PARTS,
+        workflows::PARTS,
+        console::PARTS,
+        cluster::PARTS,
+    ];
+    for (name, measure) in parts.into_iter().flatten().filter(|(name, _)| options.runs(name)) {
+        attempt(name, || measure(options.documents));
     }
-    let megabytes = |bytes: u64| (bytes as f64, format!("{:.0} MB", bytes as f64 / 1e6));
-    report("Peak memory", contenders.iter().map(|contender| megabytes(contender.peak_memory())));
-    report("Disk", contenders.iter().map(|contender| megabytes(contender.disk_use())));
-    [enrich::PARTS, transforms::PARTS, load::PARTS, workflows::PARTS, console::PARTS, cluster::PARTS]
-        .into_iter()
-        .flatten()
-        .filter(|(name, _)| is_chosen(name))
-        .for_each(|(_, measure)| measure(options.documents));
+    if options.list || table::summarize() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
-/// Prints one row from each contender's cost and its text, and returns OpenSearch's cost over Sluicer's.
-fn report(work: &str, costs: impl IntoIterator<Item = (f64, String)>) -> Option<f64> {
-    let costs: Vec<_> = costs.into_iter().collect();
-    let ratio = costs.get(1).map(|peer| peer.0 / costs[0].0);
-    let (peer, shown) = (costs.get(1).map_or("", |peer| &peer.1), ratio.map(|ratio| format!("{ratio:.1}")));
-    println!("| {work} | {} | {peer} | {} |", costs[0].1, shown.unwrap_or_default());
-    ratio
-}
+fn compare(options: &Options) {
+    let (documents, ingest_part) = (options.documents, |index: &str| format!("{index}-ingest"));
+    let generated =
+        workloads::generated(documents).map(|workload| (options.runs(&ingest_part(&workload.index)), workload));
+    let cases: Vec<_> = FILEBEAT_CASES.iter().filter(|(name, _)| options.runs(&ingest_part(name))).collect();
+    let comparisons: Vec<_> = COMPARISONS.iter().filter(|(name, ..)| options.runs(name)).collect();
+    if comparisons.is_empty() && cases.is_empty() && generated.iter().all(|(is_timed, _)| !is_timed) {
+        return;
+    }
+    let (cluster, peer) = (Cluster::start(Layout::OneProcess), (!options.alone).then(|| Peer::start(&options.shared)));
+    let contenders = std::iter::once(Contender::sluicer(&cluster)).chain(peer.as_ref().map(Peer::contender)).collect();
+    let shared = Shared { cluster, contenders, documents, query_ratios: RefCell::default() };
+    let (contenders, grpc) = (&shared.contenders, &shared.cluster.grpc);
 
-fn seconds(elapsed: Duration) -> (f64, String) {
-    (elapsed.as_secs_f64(), format!("{:.2} s", elapsed.as_secs_f64()))
+    for (is_timed, workload) in &generated {
+        if *is_timed {
+            attempt(&ingest_part(&workload.index), || ingest::compare(contenders, workload, grpc, Goal::Faster(10.0)));
+        } else if comparisons.iter().any(|(_, index, _)| *index == Some(&workload.index)) {
+            attempt(&ingest_part(&workload.index), || ingest::load(contenders, workload));
+        }
+    }
+    let filebeat = |&&(name, divisor): &&(&str, usize)| {
+        let workload = || workloads::filebeat(name, documents / divisor, &options.shared);
+        attempt(&ingest_part(name), || ingest::compare(contenders, &workload(), grpc, Goal::Faster(4.0)))?
+    };
+    judge_mean("Filebeat's pipelines", &cases.iter().filter_map(filebeat).collect::<Vec<_>>(), Goal::Faster(10.0));
+    attempt("disk", || judge("Disk", contenders.iter().map(|one| megabytes(one.disk_use())), Goal::Within(0.6)));
+
+    for (name, _, compare) in comparisons {
+        attempt(name, || compare(&shared));
+    }
+    judge_mean("Queries", &shared.query_ratios.borrow(), Goal::Faster(4.0));
+    let peaks = contenders.iter().map(|one| megabytes(one.peak_memory()));
+    judge("Peak memory over all of the above", peaks, Goal::Under(megabytes(1_000_000_000)));
 }

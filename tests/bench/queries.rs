@@ -1,59 +1,122 @@
 //! Queries, each timed by the median of repeated runs with the result cache off.
 
-use std::time::Instant;
+use std::time::Duration;
 
+use rand::prelude::*;
 use serde_json::{Value, json};
 
+use crate::Shared;
 use crate::contender::Contender;
-use crate::report;
-use crate::workloads::{ACCESS, ORDERS};
+use crate::ingest::{bodies, create, send};
+use crate::support::Rest;
+use crate::table::{Goal, judge, millis, report};
+use crate::timing::{median_of, timed};
+use crate::workloads::{ACCESS, ORDERS, Workload, skewed};
 
 const WARM_UP_RUNS: usize = 40;
 const TIMED_RUNS: usize = 21;
 
-fn queries(index: &str) -> Vec<(&'static str, Value)> {
-    let count = |query: Value| json!({"size": 0, "track_total_hits": true, "query": query});
-    let aggregate = |aggregation: Value| json!({"size": 0, "track_total_hits": true, "aggs": {"result": aggregation}});
-    let by = |field: &str, inner: Value| aggregate(json!({"terms": {"field": field}, "aggs": {"inner": inner}}));
+pub type Queries = Vec<(&'static str, Value)>;
+
+pub fn count(query: Value) -> Value {
+    json!({"size": 0, "track_total_hits": true, "query": query})
+}
+
+pub fn aggregate(aggregation: Value) -> Value {
+    json!({"size": 0, "track_total_hits": true, "aggs": {"result": aggregation}})
+}
+
+pub fn by(field: &str, inner: Value) -> Value {
+    aggregate(json!({"terms": {"field": field}, "aggs": {"inner": inner}}))
+}
+
+pub fn hourly_sums(time: &str, field: &str) -> Value {
+    let hours = json!({"field": time, "fixed_interval": "1h"});
+    aggregate(json!({"date_histogram": hours, "aggs": {"inner": {"sum": {"field": field}}}}))
+}
+
+pub fn of_access_logs() -> Queries {
     let large_errors = json!([{"term": {"response": "500"}}, {"range": {"bytes": {"gte": 100_000}}}]);
-    let hours = json!({"field": "@timestamp", "fixed_interval": "1h"});
-    match index {
-        ACCESS => vec![
-            ("Count by term", count(json!({"term": {"response": "404"}}))),
-            ("Count by term and range", count(json!({"bool": {"filter": large_errors}}))),
-            ("Count by word", count(json!({"match": {"message": "lantern"}}))),
-            ("Newest ten", json!({"sort": [{"@timestamp": "desc"}]})),
-            ("Terms with an average", by("response", json!({"avg": {"field": "bytes"}}))),
-            ("Terms with a distinct count", by("verb", json!({"cardinality": {"field": "clientip"}}))),
-            ("Top ten of 50,000 terms", aggregate(json!({"terms": {"field": "request"}}))),
-            (
-                "Hourly sums",
-                aggregate(json!({"date_histogram": hours, "aggs": {"inner": {"sum": {"field": "bytes"}}}})),
-            ),
-            ("Percentiles", aggregate(json!({"percentiles": {"field": "bytes"}}))),
-        ],
-        ORDERS => vec![
-            (
-                "One customer's orders",
-                json!({"query": {"term": {"customer.id": "customer-77"}}, "sort": ["ordered_at"]}),
-            ),
-            ("Terms of a multi-valued field with a sum", by("lines.sku", json!({"sum": {"field": "total"}}))),
-        ],
-        _ => Vec::new(),
+    vec![
+        ("Count by term", count(json!({"term": {"response": "404"}}))),
+        ("Count by term and range", count(json!({"bool": {"filter": large_errors}}))),
+        ("Count by word", count(json!({"match": {"message": "lantern"}}))),
+        ("Newest ten", json!({"sort": [{"@timestamp": "desc"}]})),
+        ("Terms with an average", by("response", json!({"avg": {"field": "bytes"}}))),
+        ("Terms with a distinct count", by("verb", json!({"cardinality": {"field": "clientip"}}))),
+        ("Top ten of 50,000 terms", aggregate(json!({"terms": {"field": "request"}}))),
+        ("Hourly sums", hourly_sums("@timestamp", "bytes")),
+        ("Percentiles", aggregate(json!({"percentiles": {"field": "bytes"}}))),
+    ]
+}
+
+pub fn of_orders() -> Queries {
+    vec![
+        ("One customer's orders", json!({"query": {"term": {"customer.id": "customer-77"}}, "sort": ["ordered_at"]})),
+        ("Terms of a multi-valued field with a sum", by("lines.sku", json!({"sum": {"field": "total"}}))),
+    ]
+}
+
+pub fn on_access_logs(shared: &Shared) {
+    compare(shared, ACCESS, of_access_logs());
+}
+
+pub fn on_orders(shared: &Shared) {
+    compare(shared, ORDERS, of_orders());
+}
+
+/// Texts of 60 words, of which six are random ids. Five of the texts have the word that is looked for.
+pub fn rare_word(shared: &Shared) {
+    const RARE: &str = "quokka";
+    let documents = shared.documents / 5;
+    let generate = move |random: &mut StdRng, number: usize| {
+        let word = |place: usize| match place % 10 {
+            _ if place == 31 && number.is_multiple_of(documents / 5) => RARE.into(),
+            0 => format!("{:016x}", random.random::<u64>()),
+            _ => spelled(skewed(random, 50_000)),
+        };
+        json!({"body": (0..60).map(word).collect::<Vec<_>>().join(" ")})
+    };
+    let workload = Workload::new("", "texts", documents, json!({"body": {"type": "text"}}), Box::new(generate));
+    let (bodies, query) = (bodies(&workload, |_| {}), count(json!({"match": {"body": RARE}})));
+    for contender in &shared.contenders {
+        create(contender, &workload, "texts");
+        send(contender, "texts", &bodies);
+        contender.rest.ok("POST", "/texts/_refresh", "");
+        contender.rest.ok("POST", "/texts/_flush", "");
+        contender.wait_until_idle();
+    }
+    compare(shared, "texts", vec![("Count by a rare word in long, unique texts", query.clone())]);
+    for Contender { rest, .. } in &shared.contenders {
+        assert_eq!(search(rest, "texts", &query)["hits"]["total"]["value"], documents.div_ceil(documents / 5));
+        rest.ok("DELETE", "/texts", "");
     }
 }
 
-/// Returns the ratios.
-pub fn compare(contenders: &[Contender], index: &str) -> Vec<f64> {
-    let path = format!("/{index}/_search?request_cache=false");
-    let compare_one = |(name, query): (&str, Value)| {
-        let times: Vec<_> = contenders.iter().map(|one| median_millis(one, &path, &query.to_string())).collect();
-        let answers: Vec<Value> =
-            contenders.iter().map(|one| exact_part(&one.rest.ok("POST", &path, &query))).collect();
+/// A word of a made-up language, with a syllable for each digit.
+fn spelled(number: u32) -> String {
+    const SYLLABLES: [&str; 10] = ["ka", "o", "ter", "qui", "n", "ul", "se", "a", "mo", "ri"];
+    number.to_string().bytes().map(|digit| SYLLABLES[usize::from(digit - b'0')]).collect()
+}
+
+fn path(index: &str) -> String {
+    format!("/{index}/_search?request_cache=false")
+}
+
+pub fn search(rest: &Rest, index: &str, query: &Value) -> Value {
+    rest.ok("POST", &path(index), query)
+}
+
+fn compare(shared: &Shared, index: &str, queries: Queries) {
+    for (name, query) in queries {
+        let times = |one| first_and_median(one, index, &query, (WARM_UP_RUNS, TIMED_RUNS));
+        let (firsts, medians): (Vec<_>, Vec<_>) = shared.contenders.iter().map(times).unzip();
+        let answers: Vec<_> =
+            shared.contenders.iter().map(|one| exact_part(&search(&one.rest, index, &query))).collect();
         assert!(answers.iter().all(|answer| *answer == answers[0]), "{name}: the answers differ: {answers:?}");
-        report(name, times)
-    };
-    queries(index).into_iter().filter_map(compare_one).collect()
+        shared.query_ratios.borrow_mut().extend(judge(name, medians.into_iter().map(millis), Goal::Faster(1.0)));
+        report("... its first run", firsts.into_iter().map(millis));
+    }
 }
 
 /// What both must agree on. OpenSearch approximates distinct counts and percentiles.
@@ -70,17 +133,16 @@ fn exact_part(reply: &Value) -> Value {
     ])
 }
 
-fn median_millis(contender: &Contender, path: &str, body: &str) -> (f64, String) {
-    let run = |_| {
-        let started = Instant::now();
-        assert_eq!(contender.rest.exchange("POST", path, body.as_bytes()).expect("an answer").0, 200);
-        started.elapsed()
-    };
-    let first = run(0).as_secs_f64() * 1e3;
-    (1..WARM_UP_RUNS).map(run).for_each(drop);
+pub fn first_and_median(
+    contender: &Contender,
+    index: &str,
+    query: &Value,
+    (warm_up_runs, timed_runs): (usize, usize),
+) -> (Duration, Duration) {
+    let (path, body) = (path(index), query.to_string());
+    let run = || assert_eq!(contender.rest.exchange("POST", &path, body.as_bytes()).expect("an answer").0, 200);
+    let first = timed(run);
+    (1..warm_up_runs).for_each(|_| run());
     contender.wait_until_idle();
-    let mut times: Vec<_> = (0..TIMED_RUNS).map(run).collect();
-    times.sort();
-    let millis = times[TIMED_RUNS / 2].as_secs_f64() * 1e3;
-    (millis, format!("{millis:.1} ms ({first:.0} at first)"))
+    (first, median_of(timed_runs, run))
 }

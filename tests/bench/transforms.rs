@@ -12,6 +12,8 @@ use serde_json::{Value, json};
 use crate::contender::Contender;
 use crate::ingest::{BATCH, send};
 use crate::support::{Cluster, Layout, Rest};
+use crate::table::megabytes;
+use crate::timing::percentile;
 use crate::{Part, report, seconds};
 
 pub const PARTS: &[Part] = &[("transform-lag", lag), ("transform-append", append), ("transform-memory", memory)];
@@ -60,18 +62,8 @@ fn spending() -> Value {
     json!({"orders": {"value_count": {"field": "total"}}, "spent": {"sum": {"field": "total"}}, "largest": {"max": {"field": "total"}}})
 }
 
-fn orders_in(rest: &Rest, index: &str) -> usize {
-    let reply = rest.ok(
-        "POST",
-        &format!("/{index}/_search"),
-        json!({"size": 0, "aggs": {"all": {"sum": {"field": "orders"}}}}),
-    );
-    reply["aggregations"]["all"]["value"].as_f64().expect("a sum") as usize
-}
-
-fn percentile(mut times: Vec<Duration>, percent: usize) -> Duration {
-    times.sort_unstable();
-    times[(times.len() - 1) * percent / 100]
+fn orders_in(cluster: &Cluster, index: &str) -> usize {
+    Contender::sluicer(cluster).sum(index, "orders") as usize
 }
 
 /// From the moment when a batch is due to be sent, until the destination's counts add up to all orders so far.
@@ -101,7 +93,7 @@ fn lag(documents: usize) {
         let mut lags = Vec::new();
         while lags.len() < documents / LAG_BATCH {
             thread::sleep(POLL);
-            let shown = orders_in(rest, index) / LAG_BATCH;
+            let shown = server.sum(index, "orders") as usize / LAG_BATCH;
             lags.extend((lags.len()..shown).map(|batch| due(batch).elapsed()));
         }
         lags
@@ -148,7 +140,7 @@ fn append(documents: usize) {
         }
     }
     for (size, times) in sizes.into_iter().zip(times) {
-        assert_eq!(orders_in(rest, &format!("group-{size}")), size + times.len());
+        assert_eq!(orders_in(&cluster, &format!("group-{size}")), size + times.len());
         let millis = times.iter().sum::<Duration>().as_secs_f64() * 1e3 / times.len() as f64;
         report(
             &format!("Adding a document to a group of {size}, until it shows: mean"),
@@ -169,8 +161,8 @@ fn memory(documents: usize) {
     let started = Instant::now();
     create_pivot(&cluster.rest, ("orders", "customers"), &["customer"], spending(), false);
     run(&cluster.rest, "customers", "_start");
-    let (elapsed, peak) = (started.elapsed(), Contender::sluicer(&cluster).peak_memory() as f64);
-    assert_eq!((cluster.rest.count("customers") as usize, orders_in(&cluster.rest, "customers")), (groups, groups));
+    let (elapsed, peak) = (started.elapsed(), Contender::sluicer(&cluster).peak_memory());
+    assert_eq!((cluster.rest.count("customers") as usize, orders_in(&cluster, "customers")), (groups, groups));
     report(&format!("Pivot into {groups} customers"), [seconds(elapsed)]);
-    report("... Peak memory of the whole server", [(peak, format!("{:.0} MB", peak / 1e6))]);
+    report("... Peak memory of the whole server", [megabytes(peak)]);
 }

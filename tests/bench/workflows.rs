@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use rand::prelude::*;
 
 use crate::contender::peak_memory;
+use crate::table::megabytes;
 use crate::{Part, duckdb, report, seconds};
 
 pub const PARTS: &[Part] = &[("workflow-top-sales", top_sales)];
@@ -117,7 +118,7 @@ fn top_sales(documents: usize) {
     let show = |work: &str, (took, peak): (Duration, u64), peer: Option<f64>| {
         let peer = peer.map(|peer| (peer, format!("{peer:.2} s in DuckDB")));
         report(&format!("{work}, {rows} rows of CSV"), [seconds(took)].into_iter().chain(peer));
-        report("... peak memory", [(0.0, format!("{:.0} MB", peak as f64 / 1e6))]);
+        report("... peak memory", [megabytes(peak)]);
     };
     let (ours, overall) = (run(folder, &["--flow", "overall"]), peer(&overall, &folder.join("overall.csv")));
     show("Top three products", ours, overall);

@@ -10,7 +10,7 @@ pub const ACCESS: &str = "access";
 pub const ORDERS: &str = "orders";
 
 /// Each with the divisor of its number of documents. OpenSearch takes over a millisecond for an auditd line.
-const FILEBEAT_CASES: [(&str, usize); 3] =
+pub const FILEBEAT_CASES: [(&str, usize); 3] =
     [("filebeat2020-nginx-access", 5), ("filebeat2020-system-auth", 5), ("filebeat2024-auditd-log", 25)];
 const WORDS: [&str; 24] = [
     "garden", "kettle", "linen", "copper", "walnut", "lantern", "basket", "ceramic", "wool", "marble", "cedar",
@@ -18,7 +18,7 @@ const WORDS: [&str; 24] = [
     "shelf", "rug",
 ];
 
-type Generate = dyn Fn(&mut StdRng, usize) -> Value;
+type Generate = dyn Fn(&mut StdRng, usize) -> Value + Sync;
 
 pub struct Workload {
     pub title: String,
@@ -31,16 +31,12 @@ pub struct Workload {
     pub generate: Box<Generate>,
 }
 
-pub fn all(documents: usize, shared: &Path) -> Vec<Workload> {
-    let generated = [access_logs(documents), firewall_logs(documents), orders(documents)];
-    generated
-        .into_iter()
-        .chain(FILEBEAT_CASES.map(|(name, divisor)| filebeat(name, documents / divisor, shared)))
-        .collect()
+pub fn generated(documents: usize) -> [Workload; 3] {
+    [access_logs(documents), firewall_logs(documents), orders(documents)]
 }
 
 impl Workload {
-    fn new(title: &str, index: &str, documents: usize, properties: Value, generate: Box<Generate>) -> Self {
+    pub fn new(title: &str, index: &str, documents: usize, properties: Value, generate: Box<Generate>) -> Self {
         // As in Elastic's own templates. The default of text with a keyword beside it would cost OpenSearch more.
         let strings = json!({"match_mapping_type": "string", "mapping": {"type": "keyword", "ignore_above": 1024}});
         let mapping =
@@ -59,7 +55,7 @@ fn log_fields() -> Value {
     json!({"@timestamp": {"type": "date"}, "message": {"type": "text"}})
 }
 
-fn moment(number: usize) -> DateTime<Utc> {
+pub fn moment(number: usize) -> DateTime<Utc> {
     DateTime::from_timestamp(1_780_000_000 + number as i64, 0).expect("a date in range")
 }
 
@@ -140,7 +136,7 @@ fn firewall_logs(documents: usize) -> Workload {
     ]))
 }
 
-fn orders(documents: usize) -> Workload {
+pub fn orders(documents: usize) -> Workload {
     let generate = move |random: &mut StdRng, number: usize| {
         let (mut lines, mut cents, mut quantity) = (Vec::new(), 0, 0);
         for _ in 0..random.random_range(1..=4) {
@@ -170,7 +166,7 @@ fn orders(documents: usize) -> Workload {
 }
 
 /// The case's own sample events, drawn at random. Those that it expects to fail or be dropped are left out.
-fn filebeat(name: &str, documents: usize, shared: &Path) -> Workload {
+pub fn filebeat(name: &str, documents: usize, shared: &Path) -> Workload {
     let path = shared.join(format!("cases/pipelines/{name}.json"));
     let text = std::fs::read(&path).unwrap_or_else(|error| panic!("cannot read {}: {error}", path.display()));
     let case: Value = serde_json::from_slice(&text).expect("a pipeline case");

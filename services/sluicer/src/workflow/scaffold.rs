@@ -14,6 +14,8 @@ use super::report::{print, printable};
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Makes a project with a source, a workflow and a flow
+    #[command(after_help = "Examples:
+  sluicer new project sales")]
     Project {
         /// The folder for it
         #[arg(value_name = "DIR")]
@@ -26,6 +28,8 @@ pub enum Command {
         start_date: Option<NaiveDate>,
     },
     /// Adds a workflow to a project
+    #[command(after_help = "Examples:
+  sluicer new workflow analysis.top_sales --project sales")]
     Workflow {
         /// Its name, in which dots stand for folders: analysis.top_sales
         name: String,
@@ -34,6 +38,8 @@ pub enum Command {
         project: PathBuf,
     },
     /// Adds a flow to a project
+    #[command(after_help = "Examples:
+  sluicer new flow nightly analysis.top_sales --project sales")]
     Flow {
         /// Its name
         name: String,

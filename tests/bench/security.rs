@@ -9,7 +9,7 @@ use tempfile::TempDir;
 use crate::Part;
 use crate::contender::cpu_time;
 use crate::documents::MANY_CLIENTS;
-use crate::support::{Cluster, Rest, until_ready};
+use crate::support::{Cluster, Rest, basic, until_ready};
 use crate::table::{Goal, judge, named, rate, report, seconds};
 use crate::timing::{from_clients, percentile};
 
@@ -20,7 +20,6 @@ const ROUNDS: usize = 15;
 
 struct Server {
     process: Child,
-    url: String,
     rest: Rest,
     _folder: TempDir,
 }
@@ -30,9 +29,9 @@ impl Server {
         let folder = tempfile::tempdir().expect("a folder");
         let mut command = Cluster::command(folder.path());
         command.envs(password.map(|password| ("SLUICER_ADMIN_PASSWORD", password)));
-        let (process, mut printed) = until_ready(command);
-        let url = printed.remove("REST").expect("an address");
-        let login = |user: &str| Rest::new(&url.replace("//", &format!("//{user}:{PASSWORD}@")));
+        let (process, printed) = until_ready(command);
+        let anonymous = Rest::new(&printed["REST"]);
+        let login = |user: &str| anonymous.with(&basic(user, PASSWORD));
         if password.is_some() {
             // The administrator would skip the checks of index names.
             let administrator = login(sluicer_catalog::ADMINISTRATOR);
@@ -41,8 +40,8 @@ impl Server {
             administrator.ok("PUT", "/_security/role/shipper", json!({"indices": indices}));
             administrator.ok("PUT", "/_security/user/shipper", json!({"password": PASSWORD, "roles": ["shipper"]}));
         }
-        let rest = if password.is_some() { login("shipper") } else { Rest::new(&url) };
-        Self { process, url, rest, _folder: folder }
+        let rest = if password.is_some() { login("shipper") } else { anonymous };
+        Self { process, rest, _folder: folder }
     }
 
     fn write(&self, number: usize) {
@@ -59,7 +58,7 @@ impl Drop for Server {
 
 fn cost(documents: usize) {
     let (servers, mut written) = ([Some(PASSWORD), None].map(Server::start), 0);
-    assert_eq!(Rest::new(&servers[0].url).call("GET", "/_count", "").0, 401);
+    assert_eq!(servers[0].rest.with("").call("GET", "/_count", "").0, 401);
     for (clients, calls) in [(MANY_CLIENTS, documents.div_ceil(300)), (1, documents.div_ceil(3_000))] {
         let cpu = || servers.each_ref().map(|server| cpu_time(server.process.id()));
         let (mut times, before) = ([Vec::new(), Vec::new()], cpu());

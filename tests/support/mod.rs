@@ -7,6 +7,6 @@ mod rest;
 pub use cluster::until_ready;
 pub use cluster::{Cluster, Layout};
 pub use fleet::Fleet;
-pub use rest::Rest;
 #[allow(unused_imports, reason = "the benchmark has no use for it")]
-pub use {fleet::signal, rest::basic};
+pub use fleet::signal;
+pub use rest::{Rest, basic};

@@ -28,7 +28,6 @@ impl Rest {
     }
 
     /// The same server, with another `authorization` header. An empty one is not sent.
-    #[allow(dead_code, reason = "the benchmark has no use for it")]
     pub fn with(&self, authorization: &str) -> Self {
         Self { authorization: authorization.into(), ..self.clone() }
     }

@@ -17,7 +17,7 @@ use sluicer_table::Compiler;
 /// `functions` compiles the transforms of Pinot's tables.
 pub async fn start(node: Node, catalog: Catalog, services: &mut Services, functions: Arc<dyn Compiler>) -> Result<()> {
     indices::start(node.clone(), catalog.clone(), services);
-    let writer = write::start(node.clone(), catalog.clone(), pinot::Steps::new(functions), services);
-    pinot::start(writer, services);
-    shard::start(node, catalog, services).await
+    let shards = shard::start(node.clone(), catalog.clone(), services).await?;
+    pinot::start(write::start(node, catalog, shards, pinot::Steps::new(functions), services), services);
+    Ok(())
 }

@@ -20,6 +20,12 @@ impl fmt::Display for JavaFloat {
     }
 }
 
+/// Without an exponent.
+#[inline]
+pub(crate) fn is_written_plainly(number: f64) -> bool {
+    number == 0.0 || (1e-3..1e7).contains(&number.abs())
+}
+
 fn write_number(f: &mut fmt::Formatter<'_>, number: impl ryu::Float + fmt::UpperExp, wide: f64) -> fmt::Result {
     if wide.is_nan() {
         return f.write_str("NaN");
@@ -27,7 +33,7 @@ fn write_number(f: &mut fmt::Formatter<'_>, number: impl ryu::Float + fmt::Upper
     if wide.is_infinite() {
         return f.write_str(if wide > 0.0 { "Infinity" } else { "-Infinity" });
     }
-    if wide == 0.0 || (1e-3..1e7).contains(&wide.abs()) {
+    if is_written_plainly(wide) {
         return f.write_str(ryu::Buffer::new().format_finite(number));
     }
     let scientific = format!("{number:E}");

@@ -20,7 +20,7 @@ pub use filter::SourceFilter;
 pub use formula::is_formula;
 pub use java::{JavaDouble, JavaFloat, parse_java_decimal};
 pub use list::List;
-pub use map::Map;
+pub use map::{Map, same_key};
 pub use options::Options;
 pub use value::{MAX_DEPTH, Value};
 pub use wildcard::wildcard_match;

@@ -56,6 +56,22 @@ impl<'a> Entries<'a> {
     }
 }
 
+/// Most keys are too short to pay for a call to `memcmp`.
+#[inline]
+pub fn same_key(one: &str, other: &str) -> bool {
+    fn ends<const N: usize>(bytes: &[u8]) -> Option<(&[u8; N], &[u8; N])> {
+        bytes.first_chunk().zip(bytes.last_chunk())
+    }
+    let (one, other) = (one.as_bytes(), other.as_bytes());
+    one.len() == other.len()
+        && match one.len() {
+            0..4 => one.iter().zip(other).all(|(a, b)| a == b),
+            4..8 => ends::<4>(one) == ends(other),
+            8..=16 => ends::<8>(one) == ends(other),
+            _ => one == other,
+        }
+}
+
 /// Containers all hash alike: they can change, or contain themselves, while they serve as keys.
 fn hash_key(key: Value<'_>) -> u64 {
     match key {
@@ -86,7 +102,7 @@ impl<'a> Map<'a> {
 
     #[inline]
     pub fn position(self, key: &str) -> Option<usize> {
-        self.0.borrow().find(|| HASHER.hash_one(key), |own| matches!(own, Value::Str(text) if text == key))
+        self.0.borrow().find(|| HASHER.hash_one(key), |own| matches!(own, Value::Str(text) if same_key(text, key)))
     }
 
     pub fn position_of_key(self, key: Value<'a>) -> Option<usize> {
@@ -206,6 +222,15 @@ mod tests {
     use rand::prelude::*;
 
     use super::*;
+
+    #[test]
+    fn keys_differ_in_any_byte() {
+        for length in 0..20 {
+            let key = "k".repeat(length);
+            assert!(same_key(&key, &key.clone()) && !same_key(&key, &format!("{key}k")));
+            assert!((0..length).all(|at| !same_key(&key, &format!("{}x{}", &key[..at], &key[at + 1..]))));
+        }
+    }
 
     #[test]
     fn behaves_like_an_ordered_list_of_pairs_at_every_size() {

@@ -1,7 +1,7 @@
 //! Whole batches: giving several of them one schema, and carrying them as Arrow IPC.
 //!
-//! Batches of one index differ in three ways. A column may be missing, flat in one and lists in another, or longs in
-//! one and doubles in another.
+//! Batches of one index differ in four ways. A column may be missing, flat in one and lists in another, longs in
+//! one and doubles in another, or packed.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -16,6 +16,8 @@ use arrow::ipc::reader::StreamDecoder;
 use arrow::ipc::writer::StreamWriter;
 use bytes::Bytes;
 use sluicer_error::{Error, Result};
+
+use crate::packed::{is_packed, unpack};
 
 /// The schema that can hold the rows of all the others. Its columns are sorted by name and have no dictionaries.
 pub fn unify<'a>(schemas: impl IntoIterator<Item = &'a Schema>) -> Result<SchemaRef> {
@@ -41,6 +43,7 @@ fn element_type(data_type: &DataType) -> &DataType {
     match data_type {
         DataType::List(item) => element_type(item.data_type()),
         DataType::Dictionary(_, words) => words,
+        packed if is_packed(packed) => &DataType::Binary,
         other => other,
     }
 }
@@ -57,8 +60,8 @@ pub fn conform(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
 }
 
 fn conform_array(array: &ArrayRef, wanted: &DataType) -> Result<ArrayRef> {
-    if array.data_type() == wanted {
-        return Ok(array.clone());
+    if array.data_type() == wanted || is_packed(array.data_type()) {
+        return unpack(array);
     }
     let as_elements = |values: &ArrayRef| cast(values, element_type(wanted)).map_err(Error::internal);
     match (array.as_list_opt::<i32>(), wanted, array.nulls()) {

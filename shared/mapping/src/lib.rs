@@ -5,7 +5,8 @@
 //!
 //! # The layout of a batch
 //!
-//! - `_id` and `_routing` are strings, and `_source` is bytes. A field has a column only if some row has a value.
+//! - `_id` and `_routing` are strings, and `_source` is bytes, which may be [packed](pack_sources).
+//! - A field has a column only if some row has a value.
 //! - A column holds one of five [`Kind`]s of value, as Elasticsearch's doc values would: rounded, coerced and sorted.
 //! - It is a flat, nullable array while no row has several values, and lists otherwise.
 //! - A string field shares its column with its string multi-fields, and `ignore_above` is applied when reading.
@@ -18,6 +19,7 @@ mod column;
 mod field;
 mod geo;
 mod mapping;
+mod packed;
 mod refusal;
 mod stored;
 
@@ -29,6 +31,7 @@ pub use column::{Children, Column, ColumnBuilder, Ips, Layout, Ranges, Values};
 pub use field::{DateContext, Field, FieldType, fold_to_ascii};
 pub use geo::{GeoPoint, Position, Shape};
 pub use mapping::{Absorbed, Growth, Mapping, Object, without_type_name};
+pub use packed::{Block, Packer, is_packed, pack_sources, packed_bytes, unpack_sources};
 pub use refusal::refused_value;
 pub use stored::{Interval, Kind, Stored, format_ip, to_unsigned};
 

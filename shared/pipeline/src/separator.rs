@@ -9,7 +9,8 @@ use sluicer_pattern::{Flags, Pattern};
 const MAX_PIECES: usize = 1_000_000;
 
 pub(crate) enum Separator {
-    Character(char),
+    /// ASCII. Pieces are short, so a plain loop finds it sooner than a search would.
+    Byte(u8),
     Text(String),
     Regex(Box<Pattern>),
 }
@@ -30,7 +31,8 @@ fn literal(regex: &str) -> Option<String> {
 impl Separator {
     pub fn compile(regex: &str) -> Result<Self> {
         Ok(match literal(regex) {
-            Some(text) => text.parse().map_or(Self::Text(text), Self::Character),
+            Some(text) if text.len() == 1 => Self::Byte(text.as_bytes()[0]),
+            Some(text) => Self::Text(text),
             None => Self::Regex(Box::new(Pattern::java(regex, Flags::NONE)?)),
         })
     }
@@ -38,7 +40,14 @@ impl Separator {
     pub fn split<'a>(&self, arena: &'a Arena, text: &'a str, keep_trailing: bool) -> Result<BumpVec<'a, &'a str>> {
         let mut pieces = BumpVec::with_capacity_in(16, arena.bump());
         match self {
-            Self::Character(separator) => pieces.extend(text.splitn(MAX_PIECES + 1, *separator)),
+            Self::Byte(separator) => {
+                let mut rest = text;
+                while let Some((piece, after)) = split_at_byte(rest, *separator).filter(|_| pieces.len() < MAX_PIECES) {
+                    pieces.push(piece);
+                    rest = after;
+                }
+                pieces.push(rest);
+            }
             Self::Text(separator) => pieces.extend(text.splitn(MAX_PIECES + 1, separator.as_str())),
             Self::Regex(pattern) => pieces.extend(pattern.split(text, MAX_PIECES as i32 + 1)?),
         }
@@ -54,11 +63,16 @@ impl Separator {
     #[inline]
     pub fn split_once<'a>(&self, text: &'a str) -> Result<Option<(&'a str, &'a str)>> {
         Ok(match self {
-            Self::Character(separator) => text.split_once(*separator),
+            Self::Byte(separator) => split_at_byte(text, *separator),
             Self::Text(separator) => text.split_once(separator.as_str()),
             Self::Regex(pattern) => <[_; 2]>::try_from(pattern.split(text, 2)?).ok().map(Into::into),
         })
     }
+}
+
+#[inline]
+fn split_at_byte(text: &str, separator: u8) -> Option<(&str, &str)> {
+    text.bytes().position(|byte| byte == separator).map(|at| (&text[..at], &text[at + 1..]))
 }
 
 #[cfg(test)]
@@ -83,7 +97,7 @@ mod tests {
 
     #[test]
     fn too_many_pieces_are_refused() {
-        let error = Separator::Character(',').split(&Arena::new(), &",".repeat(MAX_PIECES), true).unwrap_err();
+        let error = Separator::Byte(b',').split(&Arena::new(), &",".repeat(MAX_PIECES), true).unwrap_err();
         assert_eq!(error.reason(), "the text splits into more than 1000000 pieces");
     }
 }

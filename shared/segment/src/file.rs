@@ -1,7 +1,7 @@
 //! Reading a segment's bytes, all of which are checked before they are decoded.
 //!
 //! ```text
-//! body: "PAR1" | one row group | Bloom filter of the ids
+//! body: "PAR1" | one row group | index of the ids, since version 2 | Bloom filter of the ids
 //! tail: version: u32 | CRC-32 of each block of the body | Parquet's offset index and footer
 //! ```
 //!
@@ -28,10 +28,10 @@ use sluicer_error::{Error, Result};
 use sluicer_journal::{Store, check_version};
 use sluicer_proto::internal::shard::v1::Segment;
 
-use crate::SEQ_NO;
-use crate::ids::Filter;
+use crate::ids::{Filter, Index, Span};
+use crate::{ID, SEQ_NO};
 
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 pub const BLOCK_BYTES: u64 = 8 << 10;
 
 /// What a part's statistics say about a column's values, deleted rows included.
@@ -61,6 +61,8 @@ pub struct Selection<'a> {
 pub struct File {
     store: Store,
     segment: Segment,
+    version: u32,
+    pub id_span: Span,
     checksums: Vec<u32>,
     plain: ArrowReaderMetadata,
     with_dictionaries: ArrowReaderMetadata,
@@ -75,15 +77,18 @@ impl File {
         if tail.len() < 4 || crc32fast::hash(&tail) != segment.tail_checksum {
             return Err(corrupt(&segment, "the checksum of its tail is wrong"));
         }
-        check_version(&segment.path, (&tail[..]).get_u32_le(), VERSION)?;
+        let version = (&tail[..]).get_u32_le();
+        check_version(&segment.path, version, VERSION)?;
         let words = tail[4..].as_chunks().0.iter().map(|word| u32::from_le_bytes(*word));
         let checksums = words.take(segment.tail_offset.div_ceil(BLOCK_BYTES) as usize).collect();
         let plain = parse_metadata(&tail, segment.bytes).map_err(|cause| corrupt(&segment, cause))?;
         let leaves = plain.parquet_schema();
         let column = |leaf| (leaves.get_column_root(leaf).name().to_owned(), (leaves.get_column_root_idx(leaf), leaf));
-        let columns = (0..leaves.num_columns()).rev().map(column).collect();
+        let columns: HashMap<_, _> = (0..leaves.num_columns()).rev().map(column).collect();
         let with_dictionaries = prefer_dictionaries(&plain, &columns).map_err(|cause| corrupt(&segment, cause))?;
-        Ok(Self { store, segment, checksums, plain, with_dictionaries, columns })
+        let ids = columns.get(ID).and_then(|&(_, leaf)| chunk(&plain, leaf).statistics());
+        let id_span = Span(ids.and_then(|ids| Some([ids.min_bytes_opt()?.into(), ids.max_bytes_opt()?.into()])));
+        Ok(Self { store, segment, version, id_span, checksums, plain, with_dictionaries, columns })
     }
 
     pub fn schema(&self) -> &SchemaRef {
@@ -146,9 +151,21 @@ impl File {
     }
 
     pub async fn filter(&self) -> Result<Filter> {
-        let end = self.segment.tail_offset;
-        let range = end - Filter::stored_bytes(self.rows() as u32) as u64..end;
-        Ok(Filter::from_bytes(&self.fetch(&[range]).await?[0]))
+        self.words_before(self.segment.tail_offset, Filter::stored_bytes(self.rows() as u32)).await.map(Filter)
+    }
+
+    /// A segment of version 1 has none.
+    pub async fn index(&self) -> Result<Option<Index>> {
+        if self.version == 1 {
+            return Ok(None);
+        }
+        let end = self.segment.tail_offset - Filter::stored_bytes(self.rows() as u32) as u64;
+        Ok(Some(Index(self.words_before(end, Index::stored_bytes(self.rows() as u32)).await?)))
+    }
+
+    async fn words_before(&self, end: u64, bytes: usize) -> Result<Vec<u64>> {
+        let range = end - bytes as u64..end;
+        Ok(self.fetch(&[range]).await?[0].as_chunks().0.iter().map(|word| u64::from_le_bytes(*word)).collect())
     }
 
     /// Fetches the pages of a selection, which has at least one row. The reader decodes them without any I/O.

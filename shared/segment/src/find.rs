@@ -1,15 +1,16 @@
-//! Finding documents by id in a part: its Bloom filter, then its id index, then the rows themselves.
+//! Finding documents by id in a part: the span of its ids, its Bloom filter, its id index, and then the rows themselves.
 
-use std::sync::Arc;
+use std::sync::OnceLock;
 
-use arrow::array::{Array, AsArray};
+use arrow::array::{Array, AsArray, StringArray};
 use arrow::datatypes::Int64Type;
 use bytes::Bytes;
 use roaring::RoaringBitmap;
 use sluicer_error::{Error, Result};
+use sluicer_proto::internal::shard::v1::Segment;
 
 use crate::cache::Item;
-use crate::ids::{Filter, Id, Index, as_ids};
+use crate::ids::{Filter, Id, Index, Indexer, Span, Wanted, as_ids};
 use crate::reader::{PartReader, Source};
 use crate::{ID, ROUTING, SOURCE, VERSION};
 
@@ -38,8 +39,13 @@ pub struct Found {
 
 impl PartReader {
     /// Finds the rows that have one of `ids` and are not in `deleted`.
-    pub async fn find(&self, ids: &[Id<'_>], deleted: &RoaringBitmap, detail: Detail) -> Result<Vec<Found>> {
-        let candidates = self.candidates(ids, deleted).await?;
+    pub async fn find(&self, ids: &Wanted<'_>, deleted: &RoaringBitmap, detail: Detail) -> Result<Vec<Found>> {
+        let mut candidates = match &*self.source {
+            Source::Local(batch, built) => built.candidates(as_ids(batch.column_by_name(ID).map(AsRef::as_ref))?, ids),
+            Source::Segment(segment) => self.stored_candidates(segment, ids).await?,
+            Source::Remote(_) => return Err(Error::internal("only its shard can find ids in an unsealed part")),
+        };
+        candidates.retain(|&(_, row)| !deleted.contains(row));
         if candidates.is_empty() {
             return Ok(Vec::new());
         }
@@ -64,8 +70,8 @@ impl PartReader {
         let sources = column(3).and_then(|sources| sources.as_binary_opt::<i32>());
         let found = candidates.into_iter().filter_map(|(id, row)| {
             let at = if whole { row as usize } else { rows.rank(row) as usize - 1 };
-            (stored_ids.value(at) == ids[id].text).then(|| Found {
-                id,
+            (stored_ids.value(at) == id.text).then(|| Found {
+                id: id.place,
                 row,
                 version: versions.value(at),
                 routing: routings.filter(|routings| routings.is_valid(at)).map(|routings| routings.value(at).into()),
@@ -75,40 +81,54 @@ impl PartReader {
         Ok(found.collect())
     }
 
-    async fn candidates(&self, ids: &[Id<'_>], deleted: &RoaringBitmap) -> Result<Vec<(usize, u32)>> {
-        let (filter, index) = match &*self.source {
-            Source::Local(batch, built) => {
-                let stored = as_ids(batch.column_by_name(ID).map(AsRef::as_ref))?;
-                let (filter, index) = built.get_or_init(|| {
-                    let mut filter = Filter::for_rows(self.row_count());
-                    filter.insert_all(stored);
-                    (Arc::new(filter), Arc::new(Index::new(stored)))
-                });
-                (filter.clone(), Some(index.clone()))
-            }
-            Source::Segment(segment) => {
-                let bytes = Filter::stored_bytes(self.row_count());
-                let load = async { Ok((self.file(segment).await?.filter().await?, bytes)) };
-                (self.cached(Item::Filter, load).await?, None)
-            }
-            Source::Remote(_) => return Err(Error::internal("only its shard can find ids in an unsealed part")),
-        };
-        let likely: Vec<_> = (0..ids.len()).filter(|&n| filter.may_contain(ids[n])).collect();
+    async fn stored_candidates<'a>(&self, segment: &Segment, wanted: &Wanted<'a>) -> Result<Vec<(Id<'a>, u32)>> {
+        let file = self.file(segment).await?;
+        if !file.id_span.may_meet(&wanted.span) {
+            return Ok(Vec::new());
+        }
+        let load = async { Ok((file.filter().await?, Filter::stored_bytes(self.row_count()))) };
+        let likely = likely(&*self.cached(Item::Filter, load).await?, wanted);
         if likely.is_empty() {
             return Ok(Vec::new());
         }
-        let index = match index {
-            Some(index) => index,
-            None => self.cached(Item::Index, self.build_index()).await?,
+        let load = async {
+            let index = match file.index().await? {
+                Some(stored) => stored,
+                None => self.build_index().await?,
+            };
+            Ok((index, Index::stored_bytes(self.row_count())))
         };
-        let rows = likely.into_iter().flat_map(|n| index.candidates(ids[n]).map(move |row| (n, row)));
-        Ok(rows.filter(|&(_, row)| !deleted.contains(row)).collect())
+        Ok(rows_of(&*self.cached(Item::Index, load).await?, likely))
     }
 
-    async fn build_index(&self) -> Result<(Index, usize)> {
+    async fn build_index(&self) -> Result<Index> {
         let batch = self.read(vec![ID.into()], None, false).await?;
-        let build =
-            move || Ok((Index::new(as_ids(batch.column_by_name(ID).map(AsRef::as_ref))?), batch.num_rows() * 8));
+        let build = move || Ok(Indexer::index(as_ids(batch.column_by_name(ID).map(AsRef::as_ref))?).1);
         tokio::task::spawn_blocking(build).await.map_err(Error::internal)?
     }
+}
+
+/// What an unsealed part works out from its ids when they are first looked for.
+#[derive(Default)]
+pub(crate) struct BuiltIds {
+    span: OnceLock<Span>,
+    hashed: OnceLock<(Filter, Index)>,
+}
+
+impl BuiltIds {
+    fn candidates<'a>(&self, own: &StringArray, wanted: &Wanted<'a>) -> Vec<(Id<'a>, u32)> {
+        if !self.span.get_or_init(|| Span::of(own.iter().flatten())).may_meet(&wanted.span) {
+            return Vec::new();
+        }
+        let (filter, index) = self.hashed.get_or_init(|| Indexer::index(own));
+        rows_of(index, likely(filter, wanted))
+    }
+}
+
+fn likely<'a>(filter: &Filter, wanted: &Wanted<'a>) -> Vec<Id<'a>> {
+    wanted.ids.iter().filter(|id| filter.may_contain(id.hash)).copied().collect()
+}
+
+fn rows_of<'a>(index: &Index, ids: Vec<Id<'a>>) -> Vec<(Id<'a>, u32)> {
+    ids.into_iter().flat_map(|id| index.candidates(id.hash).map(move |row| (id, row))).collect()
 }

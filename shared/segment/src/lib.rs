@@ -10,13 +10,14 @@ mod find;
 mod ids;
 mod reader;
 mod size;
+mod sources;
 #[cfg(test)]
 mod tests;
 mod write;
 
 pub use file::Bounds;
 pub use find::{Detail, Found};
-pub use ids::Id;
+pub use ids::Wanted;
 pub use reader::{PartReader, Reader, Unsealed};
 pub use size::batch_bytes;
 pub use sluicer_mapping::{ID, ROUTING, SEQ_NO, SOURCE, VERSION};

@@ -1,7 +1,7 @@
 //! Reading a part, whether it is a segment, a batch in another service's memory, or a batch in ours.
 
 use std::any::Any;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, RecordBatch, RecordBatchOptions, UInt32Array};
 use arrow::compute::take_arrays;
@@ -14,12 +14,13 @@ use parquet::arrow::arrow_reader::ParquetRecordBatchReader;
 use roaring::RoaringBitmap;
 use sluicer_error::{Error, Result};
 use sluicer_journal::Store;
+use sluicer_mapping::unpack_sources;
 use sluicer_proto::internal::shard::v1::{Part, ReadPartRequest, ReadPartResponse, Segment};
 
 use crate::cache::{Cache, Item};
 use crate::file::{Bounds, File, Selection};
-use crate::ids::{Filter, Index};
-use crate::{bitmap, size};
+use crate::find::BuiltIds;
+use crate::{SOURCE, bitmap, size};
 
 /// The limits of one batch of a stream.
 const STREAM_ROWS: usize = 8192;
@@ -62,7 +63,7 @@ impl Reader {
 
     /// Wraps rows that are in memory.
     pub fn batch(&self, name: &str, batch: RecordBatch) -> PartReader {
-        self.open(name, batch.num_rows() as u32, Source::Local(batch, OnceLock::new()))
+        self.open(name, batch.num_rows() as u32, Source::Local(batch, BuiltIds::default()))
     }
 
     fn open(&self, name: &str, len: u32, source: Source) -> PartReader {
@@ -73,7 +74,7 @@ impl Reader {
 pub(crate) enum Source {
     Segment(Segment),
     Remote(Arc<dyn Unsealed>),
-    Local(RecordBatch, OnceLock<(Arc<Filter>, Arc<Index>)>),
+    Local(RecordBatch, BuiltIds),
 }
 
 /// The rows of one part, deleted or not. Cloning it is cheap.
@@ -136,6 +137,16 @@ impl PartReader {
         stream::once(self.clone().start_stream(owned(names), rows)).try_flatten().boxed()
     }
 
+    /// Rows for a [`crate::SegmentWriter`]. This copies nothing of a batch whose rows are all kept.
+    pub fn to_rewrite(
+        &self,
+        names: &[impl AsRef<str>],
+        kept: RoaringBitmap,
+    ) -> BoxStream<'static, Result<RecordBatch>> {
+        let Source::Local(batch, _) = &*self.source else { return self.stream(names, kept) };
+        stream::iter([take(batch, &owned(names), Some(&kept).filter(|kept| kept.len() < self.len.into()))]).boxed()
+    }
+
     /// The columns that the part has. Only its owner can ask this of an unsealed part.
     pub async fn schema(&self) -> Result<SchemaRef> {
         match &*self.source {
@@ -146,7 +157,9 @@ impl PartReader {
     }
 
     async fn column(&self, name: String) -> Result<Option<ArrayRef>> {
-        if let Source::Local(batch, _) = &*self.source {
+        if let Source::Local(batch, _) = &*self.source
+            && name != SOURCE
+        {
             return Ok(batch.column_by_name(&name).cloned());
         }
         let item = Item::Column(name.clone());
@@ -168,7 +181,7 @@ impl PartReader {
         let batch_rows = rows.map_or(self.len as usize, |rows| rows.len() as usize);
         let rows = rows.filter(|_| batch_rows < self.len as usize);
         match &*self.source {
-            Source::Local(batch, _) => take(batch, &columns, rows),
+            Source::Local(batch, _) => unpack_sources(take(batch, &columns, rows)?),
             Source::Remote(unsealed) => {
                 let rows = rows.map(bitmap::encode).unwrap_or_default();
                 let request = ReadPartRequest { lease: String::new(), part: self.name.to_string(), columns, rows };

@@ -2,9 +2,9 @@
 
 use arrow::array::{Array, RecordBatch};
 
-/// The bytes that a batch's values take, however much memory it shares with others.
+/// The bytes that a batch's values take when unpacked, however much memory it shares with others.
 pub fn batch_bytes(batch: &RecordBatch) -> usize {
-    batch.columns().iter().map(|column| array_bytes(column)).sum()
+    batch.columns().iter().map(|column| array_bytes(column)).sum::<usize>() + sluicer_mapping::packed_bytes(batch)
 }
 
 pub(crate) fn array_bytes(array: &dyn Array) -> usize {

@@ -14,6 +14,7 @@ use rand::{Rng, SeedableRng};
 use roaring::RoaringBitmap;
 use sluicer_error::{Kind, Result};
 use sluicer_journal::faults::{Faults, FaultyStore};
+use sluicer_mapping::pack_sources;
 use sluicer_proto::internal::shard::v1::{Part, ReadPartRequest, ReadPartResponse, Segment};
 
 use crate::*;
@@ -38,13 +39,16 @@ fn sample() -> RecordBatch {
         Arc::new(Float64Array::from_iter((0..ROWS).map(|n| (n % 2 == 1).then_some(f64::from(n) / 2.0)))),
         Arc::new(tags.finish()),
     ];
-    RecordBatch::try_from_iter(COLUMNS.into_iter().zip(columns)).unwrap()
+    RecordBatch::try_from_iter_with_nullable(COLUMNS.into_iter().zip(columns).map(|(name, own)| (name, own, true)))
+        .unwrap()
 }
 
 fn encode(batch: &RecordBatch) -> (Segment, Bytes) {
     let mut writer = SegmentWriter::new(batch.schema(), ROWS).unwrap();
     writer.write(&batch.slice(0, 100)).unwrap();
-    writer.write(&batch.slice(100, ROWS as usize - 100)).unwrap();
+    // Packed rows: whole blocks, and then some of their rows.
+    writer.write(&pack_sources(batch.slice(100, 5000)).unwrap()).unwrap();
+    writer.write(&pack_sources(batch.clone()).unwrap().slice(5100, ROWS as usize - 5100)).unwrap();
     writer.finish("s.parquet".into()).unwrap()
 }
 
@@ -69,7 +73,7 @@ async fn every_kind_of_part_gives_back_the_rows_it_was_given() {
     let batch = sample();
     let (segment, file) = encode(&batch);
     let (_, reader, sealed) = stored(segment, file).await;
-    let local = reader.batch("local", batch.clone());
+    let local = reader.batch("local", pack_sources(batch.clone()).unwrap());
     let remote = reader.part(&Part { name: "remote".into(), rows: ROWS, ..Part::default() }, Arc::new(local.clone()));
     let mut random = StdRng::seed_from_u64(1);
     for part in [sealed, local, remote] {
@@ -110,9 +114,9 @@ async fn ids_are_found_unless_deleted() {
     let (segment, file) = encode(&sample());
     let (_, reader, sealed) = stored(segment, file).await;
     let all: Vec<_> = (0..2 * ROWS).map(|n| format!("id{n}")).collect();
-    let all: Vec<_> = all.iter().map(|id| Id::new(id)).collect();
+    let all = Wanted::new(all.iter().map(String::as_str));
     for part in [sealed, reader.batch("local", sample())] {
-        let ids = ["other", "id9999", "id7"].map(Id::new);
+        let ids = Wanted::new(["other", "id9999", "id7"].into_iter());
         let found = part.find(&ids, &RoaringBitmap::from([7]), Detail::Source).await.unwrap();
         let found: Vec<_> = found.into_iter().map(|found| (found.id, found.row, found.version, found.source)).collect();
         assert_eq!(found, [(1, 9999, 10_000, source(9999).into())]);
@@ -130,7 +134,7 @@ async fn damage_anywhere_is_reported_by_name() {
         damaged[at] ^= 1;
         let (_, _, part) = stored(segment.clone(), damaged.into()).await;
         let error = async {
-            part.find(&[Id::new("other")], &RoaringBitmap::new(), Detail::Version).await?;
+            part.find(&Wanted::new(["id7"].into_iter()), &RoaringBitmap::new(), Detail::Version).await?;
             part.columns(&COLUMNS).await
         };
         let error = error.await.unwrap_err();

@@ -1,65 +1,107 @@
 //! Encoding rows as a segment. [`crate::file`] describes the layout.
 
-use arrow::array::RecordBatch;
-use arrow::datatypes::SchemaRef;
+use std::sync::Arc;
+
+use arrow::array::{BinaryArray, RecordBatch};
+use arrow::datatypes::{Schema, SchemaRef};
 use bytes::Bytes;
+use parquet::arrow::arrow_writer::{ArrowColumnWriter, compute_leaves};
 use parquet::arrow::{ArrowSchemaConverter, ArrowWriter};
 use parquet::basic::{Compression, Encoding, Type, ZstdLevel};
 use parquet::errors::ParquetError;
 use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPropertiesBuilder};
+use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::ColumnDescriptor;
 use sluicer_error::{Error, Result};
+use sluicer_mapping::{Packer, conform};
 use sluicer_proto::internal::shard::v1::Segment;
 
 use crate::file::{BLOCK_BYTES, VERSION};
-use crate::ids::{Filter, as_ids};
+use crate::ids::{Indexer, as_ids};
+use crate::sources::column_chunk;
 use crate::{ID, SEQ_NO, SOURCE};
+
+type File = SerializedFileWriter<Vec<u8>>;
 
 /// Builds one segment in memory. Its calls use the CPU for long, so keep them off the async threads.
 pub struct SegmentWriter {
-    parquet: ArrowWriter<Vec<u8>>,
-    filter: Filter,
+    file: File,
+    /// All the columns but `_source`, and a writer for each.
+    fields: SchemaRef,
+    columns: Vec<ArrowColumnWriter>,
+    source_place: usize,
+    sources: Packer,
+    ids: Indexer,
     rows_left: usize,
 }
 
 impl SegmentWriter {
     /// Starts a segment of exactly `rows` rows, at least one.
     pub fn new(schema: SchemaRef, rows: u32) -> Result<Self> {
-        let properties = properties(&schema).map_err(Error::internal)?;
-        let parquet = ArrowWriter::try_new(Vec::new(), schema, Some(properties)).map_err(Error::internal)?;
-        Ok(Self { parquet, filter: Filter::for_rows(rows), rows_left: rows as usize })
+        let start = || {
+            let writer = ArrowWriter::try_new(Vec::new(), schema.clone(), Some(properties(&schema)?))?;
+            let (file, factory) = writer.into_serialized_writer()?;
+            Ok::<_, ParquetError>((file, factory.create_column_writers(0)?, schema.index_of(SOURCE)?))
+        };
+        let ((file, mut columns, source_place), mut fields) =
+            (start().map_err(Error::internal)?, schema.fields().to_vec());
+        columns.remove(source_place);
+        fields.remove(source_place);
+        let (fields, sources, ids) = (Arc::new(Schema::new(fields)), Packer::new()?, Indexer::for_rows(rows));
+        Ok(Self { file, fields, columns, source_place, sources, ids, rows_left: rows as usize })
     }
 
-    /// Adds rows that have the segment's schema.
+    /// Adds rows that the segment's schema can hold.
     pub fn write(&mut self, batch: &RecordBatch) -> Result<()> {
         self.rows_left = self.rows_left.checked_sub(batch.num_rows()).ok_or_else(wrong_count)?;
-        self.filter.insert_all(as_ids(batch.column_by_name(ID).map(AsRef::as_ref))?);
-        self.parquet.write(batch).map_err(Error::internal)
+        self.ids.add(as_ids(batch.column_by_name(ID).map(AsRef::as_ref))?);
+        self.sources.add(batch.column_by_name(SOURCE).ok_or_else(|| Error::internal("rows have no [_source]"))?)?;
+        let arrays = conform(batch, &self.fields)?.into_parts().1;
+        for ((field, array), column) in self.fields.fields().iter().zip(&arrays).zip(&mut self.columns) {
+            let leaves = compute_leaves(field, array).map_err(Error::internal)?;
+            leaves.iter().try_for_each(|leaf| column.write(leaf)).map_err(Error::internal)?;
+        }
+        Ok(())
     }
 
     /// Returns the file, and its description for when it is stored at `path`.
-    pub fn finish(mut self, path: String) -> Result<(Segment, Bytes)> {
-        if self.rows_left > 0 {
+    pub fn finish(self, path: String) -> Result<(Segment, Bytes)> {
+        let Self { mut file, columns, source_place, sources, ids, rows_left, .. } = self;
+        if rows_left > 0 {
             return Err(wrong_count());
         }
-        let tail_offset = self.write_filter_and_checksums().map_err(Error::internal)?;
-        let file = self.parquet.into_inner().map_err(Error::internal)?;
+        write_row_group(&mut file, columns, source_place, sources.finish()?).map_err(Error::internal)?;
+        let tail_offset = write_ids_and_checksums(&mut file, ids).map_err(Error::internal)?;
+        let file = file.into_inner().map_err(Error::internal)?;
         let tail_checksum = crc32fast::hash(&file[tail_offset..]);
         let (bytes, tail_offset) = (file.len() as u64, tail_offset as u64);
         Ok((Segment { path, bytes, tail_offset, tail_checksum, ..Segment::default() }, file.into()))
     }
+}
 
-    fn write_filter_and_checksums(&mut self) -> Result<usize, ParquetError> {
-        self.parquet.flush()?;
-        self.parquet.write_all(&self.filter.to_bytes())?;
-        self.parquet.sync()?;
-        let body = self.parquet.inner();
-        let checksums = body.chunks(BLOCK_BYTES as usize).map(crc32fast::hash);
-        let tail: Vec<u8> = [VERSION].into_iter().chain(checksums).flat_map(u32::to_le_bytes).collect();
-        let tail_offset = body.len();
-        self.parquet.write_all(&tail)?;
-        Ok(tail_offset)
-    }
+fn write_row_group(
+    file: &mut File,
+    columns: Vec<ArrowColumnWriter>,
+    source_place: usize,
+    blocks: BinaryArray,
+) -> Result<(), ParquetError> {
+    let (sources, description) = column_chunk(&blocks, file.schema_descr().column(source_place))?;
+    drop(blocks);
+    let (mut group, mut columns) = (file.next_row_group()?, columns.into_iter());
+    columns.by_ref().take(source_place).try_for_each(|column| column.close()?.append_to_row_group(&mut group))?;
+    group.append_column(&sources, description)?;
+    columns.try_for_each(|column| column.close()?.append_to_row_group(&mut group))?;
+    group.close().map(drop)
+}
+
+/// Returns where the tail starts.
+fn write_ids_and_checksums(file: &mut File, ids: Indexer) -> std::io::Result<usize> {
+    let (filter, index) = ids.finish();
+    file.write_all(Vec::from_iter(index.0.into_iter().chain(filter.0).map(u64::to_le_bytes)).as_flattened())?;
+    file.flush()?;
+    let (checksums, tail_offset) = (file.inner().chunks(BLOCK_BYTES as usize).map(crc32fast::hash), file.inner().len());
+    let tail: Vec<u8> = [VERSION].into_iter().chain(checksums).flat_map(u32::to_le_bytes).collect();
+    file.write_all(&tail).map(|()| tail_offset)
 }
 
 fn wrong_count() -> Error {
@@ -93,11 +135,12 @@ fn tune(properties: WriterPropertiesBuilder, column: &ColumnDescriptor) -> Write
         Type::FIXED_LEN_BYTE_ARRAY => properties.set_column_statistics_enabled(path(), EnabledStatistics::None),
         _ => properties.set_column_dictionary_page_size_limit(path(), 64 << 10),
     };
-    // Reading one document decompresses a page of each of these.
-    let page_bytes = match column.path().parts() {
-        [name] if name == SOURCE => 64 << 10,
-        [name] if name == ID || name == SEQ_NO => 8 << 10,
-        _ => return properties,
-    };
-    properties.set_column_dictionary_enabled(path(), false).set_column_data_page_size_limit(path(), page_bytes)
+    match column.path().parts() {
+        // Reading one document decompresses a page of each of these.
+        [name] if name == ID || name == SEQ_NO => properties
+            .set_column_statistics_enabled(path(), EnabledStatistics::Chunk)
+            .set_column_dictionary_enabled(path(), false)
+            .set_column_data_page_size_limit(path(), 8 << 10),
+        _ => properties,
+    }
 }

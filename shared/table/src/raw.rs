@@ -1,9 +1,5 @@
 //! Reading JSON one level at a time, as slices of its text. Nothing is built for the values that no one asks for.
 
-use std::fmt;
-
-use serde::Deserializer as _;
-use serde::de::{MapAccess, Visitor};
 use serde_json::value::RawValue;
 use sluicer_document::{Arena, json};
 use sluicer_error::{Error, Result};
@@ -12,35 +8,14 @@ const LONGEST_SHOWN: usize = 200;
 
 /// Checks that `object` is one JSON object, and visits its members.
 pub fn members<'a>(arena: &'a Arena, object: &'a str, visit: impl FnMut(&'a str, &'a str)) -> Result<()> {
-    let mut parser = serde_json::Deserializer::from_str(object);
-    parser.deserialize_map(Members { arena, visit }).and_then(|()| parser.end()).map_err(not_json)
-}
-
-struct Members<'a, F> {
-    arena: &'a Arena,
-    visit: F,
-}
-
-impl<'a, F: FnMut(&'a str, &'a str)> Visitor<'a> for Members<'a, F> {
-    type Value = ();
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("an object")
-    }
-
-    fn visit_map<M: MapAccess<'a>>(mut self, mut map: M) -> Result<(), M::Error> {
-        while let Some((key, value)) = map.next_entry::<&RawValue, &RawValue>()? {
-            (self.visit)(unquote(self.arena, key.get()), value.get());
-        }
-        Ok(())
-    }
+    json::visit_members(arena, object, visit).map_err(not_json)
 }
 
 pub fn elements(array: &str) -> Result<Vec<&str>> {
     Ok(serde_json::from_str::<Vec<&RawValue>>(array).map_err(not_json)?.into_iter().map(RawValue::get).collect())
 }
 
-fn not_json(error: serde_json::Error) -> Error {
+fn not_json(error: impl ToString) -> Error {
     Error::invalid("x_content_parse_exception", format!("the row is not a JSON object: {}", shown(&error.to_string())))
 }
 

@@ -29,6 +29,11 @@ impl Batch {
     pub fn decode(encoded: Bytes) -> Result<Self> {
         Ok(Self { rows: sluicer_mapping::decode_batch(encoded.clone())?, encoded })
     }
+
+    /// With its sources unpacked, as a query or a merge may have them.
+    pub fn bytes(&self) -> usize {
+        self.encoded.len() + sluicer_mapping::packed_bytes(&self.rows)
+    }
 }
 
 #[derive(Clone)]
@@ -93,7 +98,7 @@ fn numbered_parts(env: &Env, write: &Write, batches: &[Batch]) -> Result<Vec<Par
             filter_record_batch(&all, &BooleanArray::from(accepted)).map_err(Error::internal)?
         };
         if rows.num_rows() == batch.rows.num_rows() && !seq_nos.is_empty() {
-            let bytes = batch.encoded.len() + ROW_OVERHEAD * rows.num_rows();
+            let bytes = batch.bytes() + ROW_OVERHEAD * rows.num_rows();
             parts.push(Part::unsealed(env, rows, seq_nos, bytes as u64));
         } else if !seq_nos.is_empty() {
             let bytes = batch_bytes(&rows);

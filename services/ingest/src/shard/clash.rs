@@ -12,7 +12,7 @@ use foldhash::HashMap;
 use roaring::{RoaringBitmap, RoaringTreemap};
 use sluicer_error::Result;
 use sluicer_proto::internal::shard::v1::{Clash, PrepareResponse, Segment};
-use sluicer_segment::{Detail, ID, Id, VERSION, bitmap};
+use sluicer_segment::{Detail, ID, VERSION, Wanted, bitmap};
 
 use super::format::{Prepare, Publish, SealedPart};
 use super::live::Shard;
@@ -204,7 +204,7 @@ async fn same_ids(part: &Part, place: usize, others: &[Part]) -> Result<Vec<(Row
         return Ok(Vec::new());
     }
     let (batch, rows) = (ids_of(part, &live).await?, Vec::from_iter(&live));
-    let ids: Vec<_> = batch[ID].as_string::<i32>().iter().flatten().map(Id::new).collect();
+    let ids = Wanted::new(batch[ID].as_string::<i32>().iter().flatten());
     let (versions, mut pairs) = (batch[VERSION].as_primitive::<Int64Type>(), Vec::new());
     for (other_place, other) in others.iter().enumerate() {
         for found in other.rows.reader.find(&ids, &other.deleted, Detail::Version).await? {

@@ -8,7 +8,7 @@ use sluicer_error::{Error, Result};
 use sluicer_journal::check_version;
 use sluicer_proto::internal::shard::v1::{Clash, RowSet, Segment};
 
-const VERSION: u32 = 3;
+const VERSION: u32 = 4;
 
 #[derive(Clone, PartialEq, prost::Oneof)]
 pub enum Record {

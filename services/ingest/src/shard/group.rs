@@ -6,6 +6,7 @@ use bytes::Bytes;
 use foldhash::{HashMap, HashSet};
 use prost::Message;
 use sluicer_error::{Error, Kind, Result};
+use sluicer_mapping::is_packed;
 use sluicer_proto::internal::shard::v1::{
     AppendRequest, AppendResponse, Operation, OperationKind, OperationResult, Outcome, VersionType,
 };
@@ -54,7 +55,8 @@ impl Append {
 
 pub fn check_columns(batch: &Batch) -> Result<()> {
     for (name, wanted) in [(ID, DataType::Utf8), (SOURCE, DataType::Binary)] {
-        let column = batch.rows.column_by_name(name).filter(|column| *column.data_type() == wanted);
+        let column = batch.rows.column_by_name(name);
+        let column = column.filter(|own| *own.data_type() == wanted || (name == SOURCE && is_packed(own.data_type())));
         if column.is_none_or(|column| column.null_count() > 0) {
             return Err(Error::illegal_argument(format!("every row needs a value of type [{wanted}] in [{name}]")));
         }
@@ -120,7 +122,10 @@ impl<'a> Group<'a> {
             self.changes.push(Change::new(&self.shard.env, Record::Write(write), append.batches.clone())?);
         }
         self.next_seq_no = next_seq_no;
-        self.written.extend(ids);
+        match self.written.is_empty() {
+            true => self.written = ids,
+            false => self.written.extend(ids),
+        }
         self.receipts.extend(receipt.map(|receipt| (request.request_id.as_str(), receipt)));
         Ok(response)
     }

@@ -10,6 +10,7 @@
 
 mod change;
 mod clash;
+mod direct;
 mod env;
 mod fate;
 mod format;
@@ -42,9 +43,10 @@ use sluicer_catalog::{Catalog, Dropped, Snapshot};
 use sluicer_error::Result;
 use sluicer_journal::Store;
 use sluicer_proto::internal::shard::v1::pin_service_server::PinServiceServer;
-use sluicer_proto::internal::shard::v1::shard_service_server::ShardServiceServer;
+use sluicer_proto::internal::shard::v1::shard_service_server::{ShardService, ShardServiceServer};
 use sluicer_rpc::{Node, Services, serve};
 
+pub use self::direct::Shards;
 pub use self::env::RETRY_WINDOW;
 use self::env::{Env, Limits};
 pub use self::fate::{LoadRecord, LoadState};
@@ -61,7 +63,7 @@ use self::working::Working;
 const RETRY_REMOVAL_AFTER: Duration = Duration::from_secs(1);
 
 /// Opens no shard, so it takes the same time however much is stored.
-pub async fn start(node: Node, catalog: Catalog, routes: &mut Services) -> Result<()> {
+pub async fn start(node: Node, catalog: Catalog, routes: &mut Services) -> Result<Shards> {
     let store = Store::open(&node.config().store_url).await?;
     let limits = Limits { commit_interval: node.config().commit_interval, ..Limits::default() };
     let (env, is_alone) = (Env::new(store, Working(node.open_sled()?), limits), node.peers().is_alone());
@@ -71,12 +73,16 @@ pub async fn start(node: Node, catalog: Catalog, routes: &mut Services) -> Resul
     node.spawn(registry.clone().keep_up());
     node.spawn(follow_drops(node.clone(), registry.clone(), catalog.clone()));
     if is_alone {
-        serve!(routes, ShardServiceServer::new(Service::new(registry, catalog)));
-    } else {
-        serve!(routes, PinServiceServer::new(Pins { registry: registry.clone(), catalog: catalog.clone() }));
-        serve!(routes, ShardServiceServer::new(Router(Owners::start(node, catalog, registry))));
+        return Ok(host(routes, Service::new(registry, catalog)));
     }
-    Ok(())
+    serve!(routes, PinServiceServer::new(Pins { registry: registry.clone(), catalog: catalog.clone() }));
+    Ok(host(routes, Router(Owners::start(node, catalog, registry))))
+}
+
+fn host(routes: &mut Services, service: impl ShardService) -> Shards {
+    let service = Arc::new(service);
+    serve!(routes, ShardServiceServer::from_arc(service.clone()));
+    Shards(service)
 }
 
 async fn follow_drops(node: Node, registry: Arc<Registry>, catalog: Catalog) {

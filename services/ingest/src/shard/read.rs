@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use sluicer_error::Result;
 use sluicer_proto::internal::shard::v1::{self as pb, ShardSnapshot, StoredDocument};
-use sluicer_segment::{Detail, Id, bitmap};
+use sluicer_segment::{Detail, Wanted, bitmap};
 
 use super::live::Shard;
 use super::part::{Part, rows_by_part};
@@ -40,8 +40,7 @@ impl Shard {
 /// The last live row with each id. A mark is given whole, but not as `found`.
 pub async fn find_in(parts: &[Part], ids: &[&str], detail: Detail) -> Result<Vec<Option<StoredDocument>>> {
     let mut documents = vec![None; ids.len()];
-    let mut places: Vec<_> = (0..ids.len()).collect();
-    let mut missing: Vec<_> = ids.iter().map(|id| Id::new(id)).collect();
+    let mut missing = Wanted::new(ids.iter().copied());
     for part in parts.iter().rev() {
         if missing.is_empty() {
             break;
@@ -53,10 +52,10 @@ pub async fn find_in(parts: &[Part], ids: &[&str], detail: Detail) -> Result<Vec
         for row in found {
             let (seq_no, version) = (part.seq_no(row.row) as i64, row.version);
             let found = !part.rows.marks.contains(row.row);
-            documents[places[row.id]] =
+            documents[row.id] =
                 Some(StoredDocument { found, seq_no, version, source: row.source, routing: row.routing });
         }
-        (places, missing) = places.into_iter().zip(missing).filter(|&(place, _)| documents[place].is_none()).unzip();
+        missing.retain(|place| documents[place].is_none());
     }
     Ok(documents)
 }

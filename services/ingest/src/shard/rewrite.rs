@@ -5,10 +5,10 @@
 
 use std::time::Duration;
 
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::TryStreamExt;
 use roaring::{RoaringBitmap, RoaringTreemap};
 use sluicer_error::{Error, Result};
-use sluicer_mapping::{conform, unify};
+use sluicer_mapping::unify;
 use sluicer_segment::SegmentWriter;
 use tokio::sync::OwnedMutexGuard;
 use tokio::time::Instant;
@@ -102,14 +102,9 @@ impl Shard {
 
         let mut writer = SegmentWriter::new(schema.clone(), seq_nos.len() as u32)?;
         for Input { part, kept } in inputs {
-            let mut batches = match part.segment() {
-                Some(_) => part.rows.reader.stream(&names, kept),
-                // This copies nothing if all the rows are kept.
-                None => stream::iter([part.rows.reader.rows(&names, &kept).await]).boxed(),
-            };
+            let mut batches = part.rows.reader.to_rewrite(&names, kept);
             while let Some(batch) = batches.try_next().await? {
-                let schema = schema.clone();
-                writer = blocking(move || writer.write(&conform(&batch, &schema)?).map(|()| writer)).await?;
+                writer = blocking(move || writer.write(&batch).map(|()| writer)).await?;
             }
         }
         let (segment, file) = blocking(move || writer.finish(path)).await?;

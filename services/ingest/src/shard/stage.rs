@@ -116,7 +116,7 @@ impl Shard {
             (VERSION, versions),
             (LOAD_COLUMN, vec![set_key(&request.set); count]),
         ];
-        let bytes = batch.encoded.len() + added.len() * size_of::<i64>() * count;
+        let bytes = batch.bytes() + added.len() * size_of::<i64>() * count;
         let mut seq_nos = RoaringTreemap::new();
         seq_nos.insert_range(numbers);
         Ok(Part::unsealed(&self.env, with_columns(&batch.rows, added)?, seq_nos, bytes as u64))

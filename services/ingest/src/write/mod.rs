@@ -35,8 +35,7 @@ use sluicer_error::Result;
 use sluicer_proto::ingest::v1::document_service_server::DocumentServiceServer;
 use sluicer_proto::ingest::v1::load_service_server::LoadServiceServer;
 use sluicer_proto::ingest::v1::pipeline_service_server::PipelineServiceServer;
-use sluicer_proto::internal::shard::v1::shard_service_client::ShardServiceClient;
-use sluicer_rpc::{Node, Peers, Services, client, serve};
+use sluicer_rpc::{Node, Services, serve};
 pub use target::shard_id;
 use tokio::sync::Notify;
 pub use trial::Trial;
@@ -46,6 +45,7 @@ use self::target::Mappings;
 use self::update::Scripts;
 use crate::pinot::Steps;
 use crate::pipelines::{PipelineSet, Pipelines, Registry};
+use crate::shard::Shards;
 use crate::tables::Tables;
 
 /// Sequence numbers are never reused, so the term never has to change.
@@ -57,6 +57,7 @@ pub struct Writer {
     pub tables: Tables,
     pub mappings: Arc<Mappings>,
     pub steps: Arc<Steps>,
+    shards: Shards,
     registry: Registry,
     scripts: Arc<Scripts>,
     budget: Budget,
@@ -64,7 +65,7 @@ pub struct Writer {
     failures_added: Notify,
 }
 
-pub fn start(node: Node, catalog: Catalog, steps: Steps, services: &mut Services) -> Arc<Writer> {
+pub fn start(node: Node, catalog: Catalog, shards: Shards, steps: Steps, services: &mut Services) -> Arc<Writer> {
     let writer = Arc::new(Writer {
         registry: Registry::new(node.config().geoip.as_deref()),
         tables: Tables::start(&node, &catalog),
@@ -76,6 +77,7 @@ pub fn start(node: Node, catalog: Catalog, steps: Steps, services: &mut Services
         failures_added: Notify::new(),
         node: node.clone(),
         catalog,
+        shards,
     });
     node.spawn(failures::sweep_forever(writer.clone()));
     node.spawn(load::end_dead_loads(writer.clone()));
@@ -96,7 +98,7 @@ impl Writer {
         self.registry.at(self.catalog.current().await?)
     }
 
-    fn shards(&self) -> ShardServiceClient<Peers> {
-        client!(self.node, ShardServiceClient)
+    fn shards(&self) -> &Shards {
+        &self.shards
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use foldhash::HashSet;
 use sluicer_document::Arena;
 use sluicer_error::{Error, Result};
-use sluicer_mapping::{BatchBuilder, Built, Row};
+use sluicer_mapping::{BatchBuilder, Built, Row, pack_sources};
 use sluicer_proto::ingest::v1::Action;
 use sluicer_proto::internal::shard::v1::{self as shard, Clash, OperationKind};
 
@@ -80,13 +80,10 @@ impl Rows {
         self.destinations[target.position].get_or_insert_with(|| {
             let shards = target.index.shards as usize;
             let mut builder = BatchBuilder::new(target.mapping.clone(), shards);
-            builder.expect_rows(std::mem::take(&mut self.expected_rows));
-            Destination {
-                target: target.clone(),
-                builder,
-                row_counts: vec![0; shards],
-                writes: std::iter::repeat_with(Vec::new).take(shards).collect(),
-            }
+            let expected_rows = std::mem::take(&mut self.expected_rows);
+            builder.expect_rows(expected_rows);
+            let writes = std::iter::repeat_with(|| Vec::with_capacity(expected_rows / shards)).take(shards).collect();
+            Destination { target: target.clone(), builder, row_counts: vec![0; shards], writes }
         })
     }
 
@@ -100,7 +97,9 @@ impl Rows {
             if !self.withdrawn.is_empty() {
                 writes.iter_mut().for_each(|writes| writes.retain(|write| !self.withdrawn.contains(&write.op)));
             }
-            Ok(Delivery { target, built: builder.finish()?, writes })
+            let Built { batches, growth } = builder.finish()?;
+            let batches = batches.into_iter().map(|rows| rows.map(pack_sources).transpose()).collect::<Result<_>>()?;
+            Ok(Delivery { target, built: Built { batches, growth }, writes })
         })
     }
 }

@@ -6,7 +6,7 @@
 mod read;
 mod write;
 
-pub use read::{Source, parse, parse_definition, parse_document, parse_lenient};
+pub use read::{Source, parse, parse_definition, parse_document, parse_lenient, visit_members};
 pub use write::{to_serde, to_string, write, write_str};
 
 /// The length of the prefix that has no quote, backslash or control character. It tests eight bytes at a time.
@@ -23,7 +23,12 @@ fn plain_prefix(bytes: &[u8]) -> usize {
             return index * 8 + flags.trailing_zeros() as usize / 8;
         }
     }
-    words.len() * 8 + rest.iter().take_while(|&&byte| byte >= 0x20 && byte != b'"' && byte != b'\\').count()
+    words.len() * 8 + rest.iter().take_while(|&&byte| !is_special(byte)).count()
+}
+
+#[inline]
+fn is_special(byte: u8) -> bool {
+    (byte < 0x20) | (byte == b'"') | (byte == b'\\')
 }
 
 #[cfg(test)]

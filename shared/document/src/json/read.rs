@@ -31,6 +31,21 @@ pub fn parse_document<'a>(arena: &'a Arena, bytes: &'a [u8]) -> Result<Source<'a
     }
 }
 
+/// Checks that `text` is one object without comments, and visits each of its keys with the text of the value.
+pub fn visit_members<'a>(arena: &'a Arena, text: &'a str, mut visit: impl FnMut(&'a str, &'a str)) -> Result<()> {
+    let mut parser = Parser::new(arena, text);
+    if parser.peek_token() != Some(b'{') {
+        return Err(parser.unexpected("an object"));
+    }
+    parser.members(|parser, key| {
+        parser.peek_token();
+        let start = parser.at;
+        parser.skip(MAX_DEPTH - 1).map(|()| visit(key, &text[start..parser.at]))
+    })?;
+    parser.end()?;
+    if parser.saw_comment { Err(syntax_error("it has a comment".into())) } else { Ok(()) }
+}
+
 /// Parses a request body or a stored definition into an owned tree.
 pub fn parse_definition(bytes: impl AsRef<[u8]>) -> Result<serde_json::Value> {
     let arena = Arena::new();
@@ -62,8 +77,12 @@ impl<'a> Parser<'a> {
 
     fn whole(&mut self) -> Result<Value<'a>> {
         let value = self.value(MAX_DEPTH)?;
+        self.end().map(|()| value)
+    }
+
+    fn end(&mut self) -> Result<()> {
         match self.peek_token() {
-            None => Ok(value),
+            None => Ok(()),
             Some(_) => Err(self.unexpected("nothing more after the value")),
         }
     }
@@ -73,8 +92,15 @@ impl<'a> Parser<'a> {
         self.text.as_bytes().get(self.at).copied()
     }
 
-    #[inline]
+    #[inline(always)]
     fn peek_token(&mut self) -> Option<u8> {
+        match self.peek()? {
+            byte @ (b'"'..=b'.' | b'0'..) => Some(byte),
+            _ => self.peek_past_space(),
+        }
+    }
+
+    fn peek_past_space(&mut self) -> Option<u8> {
         loop {
             match self.peek()? {
                 b' ' | b'\n' | b'\r' | b'\t' => self.at += 1,
@@ -96,7 +122,7 @@ impl<'a> Parser<'a> {
         length.is_some()
     }
 
-    #[inline]
+    #[inline(always)]
     fn eat(&mut self, token: u8) -> bool {
         let found = self.peek_token() == Some(token);
         self.at += usize::from(found);
@@ -130,12 +156,47 @@ impl<'a> Parser<'a> {
     }
 
     fn object(&mut self, depth: usize) -> Result<Value<'a>> {
+        // Pipelines mostly add to the top level, so leave room there.
+        let capacity = if depth + 1 == MAX_DEPTH { 24 } else { 4 };
+        let map = Map::with_capacity(self.arena, if self.is_followed_by(b'}') { 0 } else { capacity });
+        self.members(|parser, key| match map.insert(key, parser.value(depth)?) {
+            Some(_) if !parser.allow_duplicates => Err(parser.error(format_args!("Duplicate field '{key}'"))),
+            _ => Ok(()),
+        })?;
+        Ok(Value::Map(map))
+    }
+
+    fn array(&mut self, depth: usize) -> Result<Value<'a>> {
+        let list = List::with_capacity(self.arena, if self.is_followed_by(b']') { 0 } else { 2 });
+        self.items(|parser| parser.value(depth).map(|item| list.push(item)))?;
+        Ok(Value::List(list))
+    }
+
+    fn is_followed_by(&self, byte: u8) -> bool {
+        self.text.as_bytes().get(self.at + 1) == Some(&byte)
+    }
+
+    /// Checks a value, and builds nothing for its objects and arrays.
+    fn skip(&mut self, depth: usize) -> Result<()> {
+        match self.peek_token() {
+            Some(b'"') => {
+                self.at += 1;
+                self.string().map(drop)
+            }
+            Some(b'{') if depth > 0 => self.members(|parser, _| parser.skip(depth - 1)),
+            Some(b'[') if depth > 0 => self.items(|parser| parser.skip(depth - 1)),
+            Some(b'-' | b'0'..=b'9') => self.digits_of_number().map(drop),
+            _ => self.value(depth).map(drop),
+        }
+    }
+
+    /// `read_value` is called after each key and its colon.
+    #[inline(always)]
+    fn members(&mut self, mut read_value: impl FnMut(&mut Self, &'a str) -> Result<()>) -> Result<()> {
         self.at += 1;
         if self.eat(b'}') {
-            return Ok(Value::Map(self.arena.map()));
+            return Ok(());
         }
-        // Pipelines mostly add to the top level, so leave room there.
-        let map = Map::with_capacity(self.arena, if depth + 1 == MAX_DEPTH { 24 } else { 4 });
         loop {
             if !self.eat(b'"') {
                 return Err(self.unexpected("a double quote to start a field name"));
@@ -144,37 +205,35 @@ impl<'a> Parser<'a> {
             if !self.eat(b':') {
                 return Err(self.unexpected("a colon between a field name and its value"));
             }
-            if map.insert(key, self.value(depth)?).is_some() && !self.allow_duplicates {
-                return Err(self.error(format_args!("Duplicate field '{key}'")));
-            }
+            read_value(self, key)?;
             if !self.eat(b',') {
-                return if self.eat(b'}') { Ok(Value::Map(map)) } else { Err(self.unexpected("a comma or '}'")) };
+                return if self.eat(b'}') { Ok(()) } else { Err(self.unexpected("a comma or '}'")) };
             }
         }
     }
 
-    fn array(&mut self, depth: usize) -> Result<Value<'a>> {
+    #[inline(always)]
+    fn items(&mut self, mut read_item: impl FnMut(&mut Self) -> Result<()>) -> Result<()> {
         self.at += 1;
         if self.eat(b']') {
-            return Ok(Value::List(self.arena.list()));
+            return Ok(());
         }
-        let list = List::with_capacity(self.arena, 2);
         loop {
-            list.push(self.value(depth)?);
+            read_item(self)?;
             if !self.eat(b',') {
-                return if self.eat(b']') { Ok(Value::List(list)) } else { Err(self.unexpected("a comma or ']'")) };
+                return if self.eat(b']') { Ok(()) } else { Err(self.unexpected("a comma or ']'")) };
             }
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn plain_run(&mut self) -> &'a str {
         let start = self.at;
         self.at += plain_prefix(&self.text.as_bytes()[start..]);
         &self.text[start..self.at]
     }
 
-    #[inline]
+    #[inline(always)]
     fn string(&mut self) -> Result<&'a str> {
         let run = self.plain_run();
         if self.peek() == Some(b'"') {
@@ -184,6 +243,7 @@ impl<'a> Parser<'a> {
         self.escaped_string(run)
     }
 
+    #[inline(never)]
     fn escaped_string(&mut self, first_run: &str) -> Result<&'a str> {
         let mut text = self.arena.string(first_run.len() + (self.text.len() - self.at).min(256));
         text.push_str(first_run);
@@ -240,7 +300,17 @@ impl<'a> Parser<'a> {
     }
 
     fn number(&mut self) -> Result<Value<'a>> {
-        let start = self.at;
+        let (start, is_integer) = (self.at, self.digits_of_number()?);
+        let literal = &self.text[start..self.at];
+        if is_integer {
+            return Ok(literal.parse().map_or(Value::BigInt(literal), Value::integer));
+        }
+        literal.parse().map(Value::Double).map_err(|_| self.error(format_args!("Invalid numeric value: {literal}")))
+    }
+
+    /// Passes a number, and returns whether it is an integer.
+    #[inline(always)]
+    fn digits_of_number(&mut self) -> Result<bool> {
         self.at += usize::from(self.peek() == Some(b'-'));
         let first_digit = self.at;
         self.digits()?;
@@ -257,11 +327,7 @@ impl<'a> Parser<'a> {
             self.at += usize::from(matches!(self.peek(), Some(b'+' | b'-')));
             self.digits()?;
         }
-        let literal = &self.text[start..self.at];
-        if self.at == integer_end {
-            return Ok(literal.parse().map_or(Value::BigInt(literal), Value::integer));
-        }
-        literal.parse().map(Value::Double).map_err(|_| self.error(format_args!("Invalid numeric value: {literal}")))
+        Ok(self.at == integer_end)
     }
 
     #[cold]

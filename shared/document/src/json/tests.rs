@@ -20,6 +20,22 @@ fn random_json(random: &mut StdRng, depth: u32) -> Json {
 }
 
 #[test]
+fn members_are_visited_only_in_what_serde_takes_for_an_object() {
+    let whole = r#" {"a" : [1, {"b\n":-0.5e3}, "x\"y"], "\u0063":{ }, "d":[], "e":null} "#;
+    let damaged = (0..whole.len())
+        .flat_map(|at| ["", "/**/", ",", "0"].map(|new| [&whole[..at], new, &whole[at + 1..]].concat()));
+    for text in damaged.chain([whole.into()]) {
+        let (arena, mut found) = (Arena::new(), serde_json::Map::new());
+        let mut texts = Vec::new();
+        let visited = visit_members(&arena, &text, |key, value| texts.push((key, value)));
+        if visited.is_ok() {
+            found.extend(texts.iter().map(|(key, value)| ((*key).into(), serde_json::from_str(value).unwrap())));
+        }
+        assert_eq!(visited.ok().map(|()| found), serde_json::from_str(&text).ok(), "{text}");
+    }
+}
+
+#[test]
 fn reads_and_writes_what_serde_json_does() {
     let mut random = StdRng::seed_from_u64(7);
     for _ in 0..2_000 {

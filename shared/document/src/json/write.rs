@@ -4,7 +4,8 @@ use std::io::Write;
 
 use sluicer_error::{Error, Kind, Result};
 
-use super::plain_prefix;
+use super::{is_special, plain_prefix};
+use crate::java::is_written_plainly;
 use crate::value::descend;
 use crate::{MAX_DEPTH, Value};
 
@@ -31,9 +32,32 @@ pub fn to_serde(value: Value<'_>) -> Result<serde_json::Value> {
 /// Appends `text` as a JSON string, with its quotes.
 #[inline]
 pub fn write_str(out: &mut Vec<u8>, text: &str) {
-    let mut rest = text.as_bytes();
-    out.reserve(rest.len() + 2);
+    out.reserve(text.len() + 2);
     out.push(b'"');
+    if is_plain(text.as_bytes()) {
+        out.extend_from_slice(text.as_bytes())
+    } else {
+        write_escaped(out, text.as_bytes())
+    }
+    out.push(b'"');
+}
+
+/// It never stops early, so the compiler can test many bytes at once. Pieces overlap, so no byte is tested alone.
+#[inline]
+fn is_plain(bytes: &[u8]) -> bool {
+    fn in_pieces<const N: usize>(bytes: &[u8]) -> Option<bool> {
+        let pieces = bytes.as_chunks::<N>().0.iter().chain([bytes.last_chunk::<N>()?]);
+        let mut special = [false; N];
+        for piece in pieces {
+            special.iter_mut().zip(piece).for_each(|(special, byte)| *special |= is_special(*byte));
+        }
+        Some(special == [false; N])
+    }
+    let short = || !bytes.iter().any(|byte| is_special(*byte));
+    in_pieces::<16>(bytes).or_else(|| in_pieces::<8>(bytes)).or_else(|| in_pieces::<4>(bytes)).unwrap_or_else(short)
+}
+
+fn write_escaped(out: &mut Vec<u8>, mut rest: &[u8]) {
     loop {
         let (plain, tail) = rest.split_at(plain_prefix(rest));
         out.extend_from_slice(plain);
@@ -47,7 +71,6 @@ pub fn write_str(out: &mut Vec<u8>, text: &str) {
         }
         rest = tail;
     }
-    out.push(b'"');
 }
 
 fn write_within(out: &mut Vec<u8>, value: Value<'_>, depth: usize, limit: usize) -> Result<()> {
@@ -64,6 +87,9 @@ fn write_within(out: &mut Vec<u8>, value: Value<'_>, depth: usize, limit: usize)
         // JSON has no such numbers, and Elasticsearch quotes them.
         Value::Double(number) if !number.is_finite() => write_str(out, &value.to_string()),
         Value::Float(number) if !number.is_finite() => write_str(out, &value.to_string()),
+        Value::Double(number) if is_written_plainly(number) => {
+            out.extend_from_slice(ryu::Buffer::new().format_finite(number).as_bytes());
+        }
         Value::Host(_) => return Err(Error::illegal_argument("a script's own object cannot be written as JSON")),
         Value::List(list) => {
             let depth = descend(depth)?;
@@ -84,7 +110,10 @@ fn write_within(out: &mut Vec<u8>, value: Value<'_>, depth: usize, limit: usize)
                     other => write_str(out, &other.to_string()),
                 }
                 out.push(b':');
-                write_within(out, item, depth, limit)?;
+                match item {
+                    Value::Str(text) if out.len() <= limit => write_str(out, text),
+                    other => write_within(out, other, depth, limit)?,
+                }
             }
             out.push(b'}');
         }

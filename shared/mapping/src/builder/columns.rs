@@ -83,7 +83,7 @@ impl Columns {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn push(&mut self, place: Place, value: &Stored<'_>) {
         self.builders[place.column].push(self.row, value);
         if let Some(scope) = place.scope {

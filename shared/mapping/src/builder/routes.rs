@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use sluicer_document::same_key;
 
 use super::columns::{Columns, Place};
 use crate::mapping::{Node, join};
@@ -88,7 +89,7 @@ impl Routes {
     #[inline]
     pub(super) fn key_after(&mut self, previous: usize, object: usize, text: &str) -> usize {
         let predicted = self.keys[previous].next;
-        if self.keys[predicted].object == object && *self.keys[predicted].text == *text {
+        if self.keys[predicted].object == object && same_key(&self.keys[predicted].text, text) {
             return predicted;
         }
         let key = self.key(object, text);

@@ -47,7 +47,7 @@ impl ColumnBuilder {
     }
 
     /// Adds a value of the column's kind. Rows must not go backwards.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, row: usize, value: &Stored<'_>) {
         match (&mut self.data, value) {
             (Data::Long(numbers), Stored::Long(number)) => numbers.push(*number),
@@ -142,6 +142,13 @@ impl ColumnBuilder {
 
     /// Sorts each document's values and drops repeats of all but numbers, as Lucene's doc values do.
     fn put_in_order(&mut self) {
+        match &mut self.data {
+            Data::Long(numbers) if self.owners.is_empty() => return sort_each_row(numbers, &self.rows, i64::cmp),
+            Data::Double(numbers) if self.owners.is_empty() => {
+                return sort_each_row(numbers, &self.rows, f64::total_cmp);
+            }
+            _ => {}
+        }
         let document = |at: usize| (self.rows[at], self.owners.get(at));
         let compare = |&a: &usize, &b: &usize| document(a).cmp(&document(b)).then_with(|| self.data.compare(a, b));
         let mut order: Vec<usize> = (0..self.rows.len()).collect();
@@ -239,6 +246,12 @@ pub(crate) fn narrow_offsets(offsets: &[usize]) -> Result<OffsetBuffer<i32>> {
         return Err(Error::new(sluicer_error::Kind::TooLarge, "illegal_argument_exception", reason));
     }
     Ok(OffsetBuffer::new(offsets.iter().map(|&offset| offset as i32).collect()))
+}
+
+fn sort_each_row<T>(mut values: &mut [T], rows: &[u32], compare: impl Fn(&T, &T) -> Ordering) {
+    for row in rows.chunk_by(|a, b| a == b) {
+        values.split_off_mut(..row.len()).unwrap_or_default().sort_unstable_by(&compare);
+    }
 }
 
 fn gather<T: Copy>(values: &[T], order: &[usize]) -> Vec<T> {

@@ -4,6 +4,7 @@ use sluicer_error::Result;
 use sluicer_pattern::abbreviate;
 
 use super::path::{Operand, Path, Step, Test, orders};
+use super::raw::Key;
 use crate::error::verification;
 use crate::pinot::value::Value;
 
@@ -65,7 +66,7 @@ impl<'p> Parser<'p> {
     fn key(&mut self) -> Option<Step> {
         let ends = if self.depth > 0 { ".[( )=!<>&|" } else { ".[( " };
         let key = self.take_while(|own| !ends.contains(own));
-        (!key.is_empty()).then(|| Step::Key(key.into()))
+        (!key.is_empty()).then(|| Step::Key(Box::new(Key::new(key.into()))))
     }
 
     fn bracket(&mut self, is_deep: bool) -> Option<Step> {
@@ -76,7 +77,7 @@ impl<'p> Parser<'p> {
             return self.single().map(if is_deep { Step::Keep } else { Step::Filter });
         }
         if let Some(key) = self.quoted() {
-            return Some(Step::Key(key));
+            return Some(Step::Key(Box::new(Key::new(key))));
         }
         let numbers = self.take_while(|own| own != ']');
         let bound = |text: &str, open| if text.trim().is_empty() { Some(open) } else { text.trim().parse().ok() };

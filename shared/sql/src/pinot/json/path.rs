@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 
 use sluicer_error::Result;
 
-use super::raw::{children, member};
+use super::raw::{Key, Rest, children};
 use crate::error::bad_value;
 use crate::pinot::value::{MAX_BYTES, Value, check_growth, check_items, items};
 
@@ -21,7 +21,7 @@ pub(in crate::pinot) struct Path {
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Step {
-    Key(String),
+    Key(Box<Key>),
     /// Negative numbers count from the end, here and in a slice.
     Indices(Vec<i64>),
     Slice(i64, i64),
@@ -94,12 +94,12 @@ impl<'t> Walk<'t> {
         };
         if path.is_definite() {
             self.charge(start)?;
-            let found = path.steps.iter().try_fold(start, |node, step| match step {
-                Step::Key(key) => member(node, key),
-                Step::Indices(at) => element(node, at[0]),
+            let found = path.steps.iter().try_fold(Rest::new(start), |node, step| match step {
+                Step::Key(key) => node.member(key),
+                Step::Indices(at) => node.element(position(at[0], || children(node.value()).count())?),
                 _ => None,
             });
-            return Ok(found.map_or(Value::Null, value_of));
+            return Ok(found.map_or(Value::Null, |node| value_of(node.value())));
         }
         let found = self.select(path, start)?;
         check_growth(found.iter().map(|node| node.len()).sum::<usize>().saturating_sub(start.len()))?;
@@ -121,7 +121,7 @@ impl<'t> Walk<'t> {
     fn step(&self, step: &Step, node: &'t str) -> Result<Vec<&'t str>> {
         let (values, is_array) = (|| children(node).map(|(_, value)| value), node.starts_with('['));
         match step {
-            Step::Key(key) => Ok(member(node, key).into_iter().collect()),
+            Step::Key(key) => Ok(Rest::new(node).member(key).map(Rest::value).into_iter().collect()),
             Step::Children => items(values()),
             Step::Indices(_) | Step::Slice(..) if !is_array => Ok(Vec::new()),
             Step::Indices(indices) => {
@@ -187,11 +187,6 @@ impl<'t> Walk<'t> {
             Operand::Constant(value) => Ok(value.borrowed()),
         }
     }
-}
-
-fn element(node: &str, at: i64) -> Option<&str> {
-    let at = position(at, || children(node).count()).filter(|_| node.starts_with('['))?;
-    children(node).nth(at).map(|(_, value)| value)
 }
 
 fn position(at: i64, length: impl FnOnce() -> usize) -> Option<usize> {

@@ -2,6 +2,9 @@
 
 use std::borrow::Cow;
 
+use memchr::memmem::Finder;
+use sluicer_document::same_key;
+
 const ONES: u64 = u64::from_le_bytes([1; 8]);
 
 /// The members of an object, with their quoted keys, or the elements of an array, with empty ones.
@@ -9,21 +12,87 @@ pub(in crate::pinot) fn children(text: &str) -> impl Iterator<Item = (&str, &str
     let (bytes, is_object) = (text.as_bytes(), text.starts_with('{'));
     let mut at = if is_object || text.starts_with('[') { 1 } else { text.len() };
     let mut next = move || {
-        let start = at + bytes.get(at..)?.iter().position(|byte| !matches!(byte, b',' | b':' | ..=b' '))?;
+        let start = next_token(bytes, at)?;
         at = end_of_value(bytes, start);
         text.get(start..at).filter(|piece| !piece.is_empty())
     };
     std::iter::from_fn(move || Some((if is_object { next()? } else { "" }, next()?)))
 }
 
-/// Of two equal keys, the later wins.
-pub(super) fn member<'t>(text: &'t str, key: &str) -> Option<&'t str> {
-    let is_key = |quoted: &str| match quoted.len().checked_sub(key.len() + 2) {
-        Some(0) if !key.contains('\\') => quoted.as_bytes()[1..].starts_with(key.as_bytes()),
-        Some(_) => unquote(quoted) == key,
-        None => false,
-    };
-    children(text).filter(|(quoted, _)| is_key(quoted)).last().map(|(_, value)| value)
+/// A member's name, prepared for finding it.
+#[derive(Clone, Debug)]
+pub(super) struct Key {
+    name: String,
+    quoted: Finder<'static>,
+}
+
+impl Key {
+    pub fn new(name: String) -> Self {
+        Self { quoted: Finder::new(&format!("\"{name}\"")).into_owned(), name }
+    }
+
+    #[inline]
+    fn is(&self, quoted: &str, has_escapes: bool) -> bool {
+        match has_escapes {
+            true => quoted.len() > self.name.len() && unquote(quoted) == self.name,
+            false => quoted.get(1..quoted.len() - 1).is_some_and(|name| same_key(name, &self.name)),
+        }
+    }
+}
+
+impl PartialEq for Key {
+    fn eq(&self, other: &Self) -> bool {
+        self.name == other.name
+    }
+}
+
+/// The text from the start of a value to the end of its document. Steps inwards need not find where a value ends.
+#[derive(Clone, Copy)]
+pub(super) struct Rest<'t> {
+    text: &'t str,
+    has_escapes: bool,
+}
+
+impl<'t> Rest<'t> {
+    pub fn new(text: &'t str) -> Self {
+        Self { text, has_escapes: memchr::memchr(b'\\', text.as_bytes()).is_some() }
+    }
+
+    pub fn value(self) -> &'t str {
+        self.text.get(..if self.text.is_empty() { 0 } else { end_of_value(self.text.as_bytes(), 0) }).unwrap_or("")
+    }
+
+    /// Of two equal keys, the later wins. So it reads on only while the key's text comes again.
+    pub fn member(self, key: &Key) -> Option<Self> {
+        let (bytes, mut found) = (self.text.as_bytes(), None);
+        let mut at = self.text.starts_with('{').then_some(1)?;
+        while let Some(start) = next_token(bytes, at).filter(|start| bytes[*start] == b'"') {
+            let end = end_of_string(bytes, start);
+            let value = next_token(bytes, end)?;
+            let quoted = self.text.get(start..end)?;
+            if key.is(quoted, self.has_escapes) {
+                found = Some(Self { text: self.text.get(value..)?, ..self });
+                if !self.has_escapes && key.quoted.find(&bytes[value..]).is_none() {
+                    break;
+                }
+            }
+            at = end_of_value(bytes, value);
+        }
+        found
+    }
+
+    pub fn element(self, place: usize) -> Option<Self> {
+        let bytes = self.text.as_bytes();
+        let start_from = |at| next_token(bytes, at).filter(|start| bytes[*start] != b']');
+        let first = start_from(self.text.starts_with('[').then_some(1)?);
+        let start = (0..place).try_fold(first?, |start, _| start_from(end_of_value(bytes, start).max(start + 1)))?;
+        Some(Self { text: self.text.get(start..)?, ..self })
+    }
+}
+
+#[inline]
+fn next_token(bytes: &[u8], from: usize) -> Option<usize> {
+    Some(from + bytes.get(from..)?.iter().position(|byte| !matches!(byte, b',' | b':' | ..=b' '))?)
 }
 
 fn end_of_value(bytes: &[u8], start: usize) -> usize {

@@ -1,0 +1,66 @@
+//! The `_source` column of a segment. Its blocks are compressed already, so they become pages as they are.
+
+use arrow::array::BinaryArray;
+use bytes::Bytes;
+use parquet::basic::{Compression, Encoding};
+use parquet::column::page::{CompressedPage, Page, PageWriter};
+use parquet::column::writer::ColumnCloseResult;
+use parquet::errors::Result;
+use parquet::file::metadata::{ColumnChunkMetaData, OffsetIndexBuilder};
+use parquet::file::writer::{SerializedPageWriter, TrackedWrite};
+use parquet::schema::types::ColumnDescPtr;
+use sluicer_mapping::Block;
+
+/// The column's bytes and their description.
+pub fn column_chunk(blocks: &BinaryArray, column: ColumnDescPtr) -> Result<(Bytes, ColumnCloseResult)> {
+    let mut chunk = TrackedWrite::new(Vec::with_capacity(blocks.value_data().len() * 65 / 64));
+    let (mut pages, mut offsets) = (SerializedPageWriter::new(&mut chunk), OffsetIndexBuilder::new());
+    let (mut rows, mut unpacked_bytes) = (0, 0);
+    for block in Block::all(blocks) {
+        let written = pages.write_page(page(block, column.max_def_level() > 0))?;
+        offsets.append_row_count(block.rows.into());
+        offsets.append_offset_and_size(written.offset as i64, written.compressed_size as i32);
+        (rows, unpacked_bytes) = (rows + u64::from(block.rows), unpacked_bytes + written.uncompressed_size);
+    }
+    let chunk = Bytes::from(chunk.into_inner()?);
+    let metadata = ColumnChunkMetaData::builder(column)
+        .set_compression(Compression::ZSTD(Default::default()))
+        .set_encodings(vec![Encoding::PLAIN, Encoding::RLE])
+        .set_num_values(rows as i64)
+        .set_total_compressed_size(chunk.len() as i64)
+        .set_total_uncompressed_size(unpacked_bytes as i64)
+        .build()?;
+    let description = ColumnCloseResult {
+        bytes_written: chunk.len() as u64,
+        rows_written: rows,
+        metadata,
+        bloom_filter: None,
+        column_index: None,
+        offset_index: Some(offsets.build()),
+    };
+    Ok((chunk, description))
+}
+
+/// In a page of version 2, the levels that say which rows have a value stand before the compressed bytes.
+fn page(block: Block<'_>, has_levels: bool) -> CompressedPage {
+    let mut bytes = Vec::with_capacity(block.compressed.len() + 8);
+    if has_levels {
+        // One run of ones.
+        prost::encoding::encode_varint(u64::from(block.rows) << 1, &mut bytes);
+        bytes.push(1);
+    }
+    let level_bytes = bytes.len();
+    bytes.extend_from_slice(block.compressed);
+    let page = Page::DataPageV2 {
+        buf: bytes.into(),
+        num_values: block.rows,
+        encoding: Encoding::PLAIN,
+        num_nulls: 0,
+        num_rows: block.rows,
+        def_levels_byte_len: level_bytes as u32,
+        rep_levels_byte_len: 0,
+        is_compressed: true,
+        statistics: None,
+    };
+    CompressedPage::new(page, level_bytes + block.unpacked_bytes as usize)
+}

@@ -118,3 +118,32 @@ fn a_second_server_on_the_same_folder_is_refused() {
     assert!(String::from_utf8_lossy(&second.stderr).contains("another Sluicer is using"));
     cluster.rest.ok("PUT", "/events/_doc/1", json!({"still": "serving"}));
 }
+
+/// Large batches keep their sources in compressed blocks, from which single rows are then refused, replaced and read.
+#[test]
+fn the_sources_of_large_batches_stay_exact() {
+    let mut cluster = Cluster::start(Layout::OneProcess);
+    let source = |number: u64, round: u64| json!({"n": number, "text": format!("{round} {number} ").repeat(200)});
+    let mut expected = BTreeMap::new();
+    for (round, action, numbers) in [(0, "index", 0..600), (1, "create", 300..900), (2, "index", 850..1500)] {
+        let line = |number| format!("{}\n{}\n", json!({action: {"_id": number}}), source(number, round));
+        cluster.rest.ok("POST", "/texts/_bulk", numbers.clone().map(line).collect::<String>());
+        let is_stored = |number: &u64| action == "index" || !expected.contains_key(number);
+        expected.extend(Vec::from_iter(numbers.filter(is_stored)).into_iter().map(|n| (n, source(n, round))));
+    }
+    cluster.rest.ok("DELETE", "/texts/_doc/7", "");
+    expected.remove(&7);
+    let check = |rest: &Rest| {
+        let reply = rest.ok("POST", "/texts/_search", json!({"size": 2000, "sort": "n"}));
+        assert!(reply["hits"]["hits"].as_array().unwrap().iter().map(|hit| &hit["_source"]).eq(expected.values()));
+        for number in [0, 599, 600, 849, 850, 1499] {
+            assert_eq!(rest.ok("GET", &format!("/texts/_source/{number}"), ""), expected[&number]);
+        }
+    };
+    check(&cluster.rest);
+    cluster.kill();
+    cluster.launch();
+    check(&cluster.rest);
+    cluster.rest.ok("POST", "/texts/_flush", "");
+    check(&cluster.rest);
+}

@@ -15,6 +15,7 @@ mod load;
 mod main_job;
 mod pinot_sql;
 mod search;
+mod shortcuts;
 mod slow_clients;
 mod spread;
 mod sql;

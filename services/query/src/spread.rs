@@ -13,6 +13,7 @@ use sluicer_search::Share;
 use sluicer_sql::{Host, Source, WorkerService};
 
 use crate::engine::{Engine, Opened};
+use crate::feed::GroupErrand;
 use crate::searching::SearchErrand;
 
 pub type Messages = BoxStream<'static, Result<Bytes>>;
@@ -21,11 +22,13 @@ pub type Messages = BoxStream<'static, Result<Bytes>>;
 pub enum Errand {
     #[prost(message, tag = 1)]
     Search(SearchErrand),
+    #[prost(message, tag = 2)]
+    Groups(GroupErrand),
 }
 
 #[derive(Message)]
 struct Envelope {
-    #[prost(oneof = "Errand", tags = "1")]
+    #[prost(oneof = "Errand", tags = "1, 2")]
     errand: Option<Errand>,
 }
 
@@ -61,6 +64,7 @@ impl Host for Engine {
         let opened = self.open_share(&share).await?;
         let messages = match Envelope::decode(errand).map_err(Error::internal)?.errand {
             Some(Errand::Search(errand)) => errand.run(&opened, &share.slices()).await?,
+            Some(Errand::Groups(errand)) => errand.run(&opened, &share.slices()).await?,
             None => return Err(Error::internal("an errand is empty")),
         };
         // Its session must last as long as the scan.

@@ -34,7 +34,7 @@ use datafusion::sql::sqlparser::ast;
 use crate::error::{into_plan, too_much_memory};
 use crate::functions::{self, CheckArithmetic, Guard};
 use crate::rewrite::Adjust;
-use crate::table::Tables;
+use crate::table::{IndexScanExec, Tables};
 use crate::width;
 
 /// With less memory than this for each partition, spilling stops working.
@@ -160,6 +160,18 @@ impl Planner {
             Some(crew) => Ok(crew.clone().execute(plan, context, self.step_bytes)),
             None => execute_stream(plan, context),
         }
+    }
+
+    /// Starts a plan on several nodes, if it searches a large index. Rows that all pass are read faster than sent.
+    pub fn spread_search(
+        &self,
+        plan: &Arc<dyn ExecutionPlan>,
+        context: &Arc<TaskContext>,
+    ) -> Option<SendableRecordBatchStream> {
+        let crew = self.tables.crew()?;
+        let searches = |scan: &IndexScanExec| scan.is_filtered() && crew.nodes_for(&scan.slices) > 1;
+        let is_large_search = plan.exists(|node| Ok(node.downcast_ref().is_some_and(searches))).ok()?;
+        is_large_search.then(|| crew.clone().execute(plan.clone(), context.clone(), self.step_bytes))
     }
 
     fn series_table(&self, values: &ArrayRef) -> Result<Arc<dyn TableSource>> {

@@ -14,6 +14,7 @@ use tonic::Code;
 use tonic::transport::Channel;
 
 use super::{ORDERS, Project, SETTINGS, assert_has};
+use crate::spread;
 use crate::support::{Cluster, Layout, until_ready};
 
 #[test]
@@ -48,6 +49,20 @@ fn a_run_on_a_cluster_takes_its_files_along_and_replaces_its_date_in_an_index() 
     cluster.rest.ok("POST", "/daily/_doc", r#"{"who": "CY", "price": 2, "day": "2024-01-02T23:59:59.999Z"}"#);
     project.run(&format!("--date 2024-01-02 {server}"));
     assert_eq!(project.read("sums.csv"), "who,sum ANN,7.5 BOB,4.0 CY,2.0");
+}
+
+#[test]
+fn a_filtered_read_of_a_large_index_is_whole_on_several_query_nodes() {
+    let (fleet, project) = (spread::start(2), Project::new(""));
+    project.write("sluicer.yaml", &format!("{SETTINGS}  events: {{index: events}}\n"));
+    project.set_tasks(
+        "events: {load: events}
+        some: {from: events, filter: key = 3}
+        sum: {from: some, aggregate: {columns: {sum: sum(cost)}}}
+        file: {from: sum, write: {file: sum.csv}}",
+    );
+    project.run(&format!("--server {}", fleet.grpc));
+    assert_eq!(project.read("sum.csv"), format!("sum {}", spread::total(3)));
 }
 
 /// A server whose location `lake` is the project's folder.

@@ -6,6 +6,7 @@
 
 mod groups;
 mod holds;
+mod partition;
 mod watch;
 
 use std::sync::Arc;
@@ -14,8 +15,9 @@ use chrono::DateTime;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 pub use holds::Holds;
+pub use partition::GroupErrand;
 use roaring::RoaringBitmap;
-use serde_json::{Map, Value as Json};
+use serde_json::{Map, Value as Json, json};
 use sluicer_catalog::{Resolved, Snapshot};
 use sluicer_datetime::mentions_now;
 use sluicer_error::{Error, Result};
@@ -44,7 +46,8 @@ pub fn serve(engine: &Arc<Engine>, services: &mut Services) {
 struct Feed {
     opened: Arc<Opened>,
     view: Arc<View>,
-    query: Query,
+    /// In the DSL.
+    query: Json,
     runtime_mappings: Map<String, Json>,
     position: FeedPosition,
     /// The uuids of the indices whose changes are not known.
@@ -82,7 +85,7 @@ impl Feed {
         let filters = view.targets().iter().flat_map(|target| &target.filter);
         let follows_clock = filters.chain([&query]).any(|query| mentions_now(&query.to_string()));
         let then_millis = since.unwrap_or(&position).now_millis;
-        let feed = Self { opened, view, query: Query::parse(query)?, runtime_mappings, position, gaps, follows_clock };
+        let feed = Self { opened, view, query, runtime_mappings, position, gaps, follows_clock };
         if follows_clock { feed.settle_time(then_millis).await } else { Ok(feed) }
     }
 
@@ -90,7 +93,8 @@ impl Feed {
     async fn select(&self, now_millis: i64) -> Result<Arc<Selection>> {
         let now = DateTime::from_timestamp_millis(now_millis).unwrap_or_default();
         let environment = Environment { now, ..self.opened.environment.clone() };
-        let (view, query, runtime_mappings) = (self.view.clone(), self.query.clone(), self.runtime_mappings.clone());
+        let (view, runtime_mappings) = (self.view.clone(), self.runtime_mappings.clone());
+        let query = Query::parse(self.query.clone())?;
         self.opened
             .session
             .run(move |_| Selection::new(view, &query, &runtime_mappings, environment).map(Arc::new))
@@ -113,7 +117,7 @@ impl Feed {
             part.deleted = bitmap::encode(&(bitmap::span(0..part.rows) - matching));
         }
         let targets = self.view.targets().iter().map(|target| Target { filter: None, ..target.clone() }).collect();
-        Ok(Self { view: Arc::new(View::new(targets, snapshot)?), query: Query::All, ..self })
+        Ok(Self { view: Arc::new(View::new(targets, snapshot)?), query: json!({"match_all": {}}), ..self })
     }
 }
 

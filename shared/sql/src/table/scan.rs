@@ -106,6 +106,10 @@ impl IndexScanExec {
         Ok(Self { recipe, selection, slices, partitions, shape, properties })
     }
 
+    pub fn is_filtered(&self) -> bool {
+        self.recipe.query.is_some()
+    }
+
     pub fn scanned(&self) -> Arc<AtomicU64> {
         self.shape.scanned.clone()
     }

@@ -162,9 +162,11 @@ impl<'a> Run<'a> {
         };
         self.feed(node, piped).await?;
         let (plan, context) = physical;
-        let started = match count == 1 && !is_sequential {
-            true => execute_stream(plan, context).map(|rows| vec![rows]),
-            false => execute_stream_partitioned(plan, context),
+        let spread = if is_sequential { None } else { node.planner.spread_search(&plan, &context) };
+        let started = match spread {
+            Some(rows) => Ok(vec![rows]),
+            None if count == 1 && !is_sequential => execute_stream(plan, context).map(|rows| vec![rows]),
+            None => execute_stream_partitioned(plan, context),
         };
         let conformed = started.map_err(from_plan)?.into_iter().map(|rows| {
             let schema = schema.clone();

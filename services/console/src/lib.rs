@@ -22,7 +22,6 @@ mod reply;
 mod ui;
 
 use axum::Router;
-use axum::extract::DefaultBodyLimit;
 use axum::http::{HeaderValue, header};
 use axum::middleware::map_response;
 use axum::response::{Redirect, Response};
@@ -36,7 +35,6 @@ use crate::reply::Problem;
 /// The script asks the one other host for map tiles, and only once the user has turned them on.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; \
     img-src 'self' https://tile.openstreetmap.org; form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
-const MAX_FORM_BYTES: usize = 16 << 20;
 
 /// `rest` is Elasticsearch's API, for the request console.
 pub fn router(node: Node, rest: Router) -> Router {
@@ -47,7 +45,6 @@ pub fn router(node: Node, rest: Router) -> Router {
         .route("/ui/{*unknown}", any(async || Problem::from(Error::not_found("There is no page at this address."))))
         .merge(assets::routes())
         .merge(pages::routes(rest))
-        .layer(DefaultBodyLimit::max(MAX_FORM_BYTES))
         .layer(map_response(protect))
         .with_state(node)
 }

@@ -5,6 +5,8 @@ use std::time::Instant;
 
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
+use prost::Message;
+use sluicer_error::{Error, Kind};
 use sluicer_proto::internal::query::v1::scan_service_server::ScanService;
 use sluicer_proto::internal::query::v1::{ScanRequest, ScanResponse};
 use sluicer_proto::query::v1 as pb;
@@ -19,6 +21,8 @@ use crate::engine::Engine;
 
 /// How many searches of one call run at once.
 const CONCURRENT_SEARCHES: usize = 4;
+/// For the replies of one call together. A search's memory is no longer counted once it has its reply.
+const MAX_REPLIES_BYTES: usize = 512 << 20;
 
 type Reply<T> = Result<Response<T>, Status>;
 
@@ -46,7 +50,16 @@ impl QueryService for Service {
         let outcomes = searches.buffered(CONCURRENT_SEARCHES);
         let outcomes = outcomes
             .map(|outcome| outcome.map_or_else(|error| Outcome::Error(error_to_proto(&error)), Outcome::Response));
-        let items = outcomes.map(|outcome| Item { outcome: Some(outcome) }).collect().await;
+        let mut bytes = 0;
+        let within_limit = |item: Item| {
+            bytes += item.encoded_len();
+            let reason =
+                || format!("the replies are larger than the limit of {} MB for one call", MAX_REPLIES_BYTES >> 20);
+            let too_large = || Error::new(Kind::TooLarge, "content_too_long_exception", reason());
+            if bytes > MAX_REPLIES_BYTES { Err(too_large()) } else { Ok(item) }
+        };
+        let items = outcomes.map(|outcome| Item { outcome: Some(outcome) }).map(within_limit);
+        let items = items.try_collect().await.map_err(status)?;
         Ok(Response::new(pb::MultiSearchResponse { items, took_millis: started.elapsed().as_millis() as u64 }))
     }
 

@@ -4,9 +4,8 @@
 //! plain `UNAVAILABLE`, which nobody further out retries, so the waits of nested calls do not add up.
 
 use std::collections::BTreeMap;
-use std::io::Read;
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -15,29 +14,27 @@ use futures::stream::{self, FuturesUnordered, StreamExt};
 use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, Request, Response};
 use http_body::Frame;
-use http_body_util::{BodyExt, BodyStream, Full, Limited, StreamBody};
+use http_body_util::{BodyExt, BodyStream, StreamBody};
 use parking_lot::Mutex;
-use sluicer_error::{Error, Kind, Result};
-use tokio::sync::{Semaphore, SemaphorePermit};
+use sluicer_error::{Error, Result};
 use tokio::time::Instant;
 use tonic::body::Body;
 use tonic::{Code, Status};
 
 use crate::link::Lost;
 use crate::local::PREFIX_BYTES;
+use crate::messages::Messages;
 use crate::methods::{Aim, Method, Replies};
 use crate::peers::Route;
-use crate::server::{message_limit, service_name};
-use crate::{Peers, Role, Roster, from_status, is_node_lost, status};
+use crate::server::service_name;
+use crate::{Budget, Peers, Role, Roster, Share, from_status, is_node_lost, status};
 
 /// Long enough for a standby to take over and a lease to run out.
 const PATIENCE: Duration = Duration::from_secs(10);
 const PAUSE: Duration = Duration::from_millis(50);
 
-/// The clients' requests that this process may keep for sending again. Each counts as a little more than its size.
-const ROOM_KB: usize = 1 << 20;
-const KB_OF_A_CALL: usize = 64;
-static ROOM: Semaphore = Semaphore::const_new(ROOM_KB);
+/// For the clients' requests that this process keeps for sending again.
+static KEPT: LazyLock<Budget> = LazyLock::new(Budget::default);
 
 const ATTEMPT: HeaderName = HeaderName::from_static("sluicer-attempt");
 
@@ -84,17 +81,10 @@ impl Attempt {
 }
 
 enum Payload {
-    Whole(Bytes),
+    /// The prefix and the message, which is not compressed.
+    Whole([Bytes; 2]),
     /// The first attempt that reads from it takes it.
     Stream(Arc<Mutex<Option<Body>>>),
-}
-
-impl Payload {
-    fn take_room(&self) -> Result<SemaphorePermit<'static>> {
-        let kilobytes = KB_OF_A_CALL + if let Self::Whole(bytes) = self { bytes.len() >> 10 } else { 0 };
-        let full = |_| Error::overloaded(format!("the requests in progress fill their limit of {} MB", ROOM_KB >> 10));
-        ROOM.try_acquire_many(kilobytes as u32).map_err(full)
-    }
 }
 
 pub(crate) struct Call<'a> {
@@ -103,9 +93,8 @@ pub(crate) struct Call<'a> {
     method: &'static Method,
     head: Parts,
     payload: Payload,
-    limit: usize,
     attempt: Attempt,
-    _room: Option<SemaphorePermit<'static>>,
+    _share: Arc<Share>,
 }
 
 type Outcome = Result<Response<Body>, Lost>;
@@ -116,22 +105,20 @@ type Answers = BTreeMap<String, Response<Body>>;
 impl<'a> Call<'a> {
     pub async fn read(peers: &'a Peers, role: Role, method: &'static Method, request: Request<Body>) -> Result<Self> {
         let is_public = Role::is_public(service_name(&request));
-        let (limit, (mut head, body)) = (message_limit(service_name(&request)), request.into_parts());
+        let ((mut head, body), share) = (request.into_parts(), Arc::new(KEPT.share()));
         head.headers.remove(ATTEMPT);
         let payload = if method.streams_requests {
             Payload::Stream(Arc::new(Mutex::new(Some(body))))
+        } else if is_public {
+            let message = Messages::new(&head, body, share.clone()).next().await?;
+            Payload::Whole(message.ok_or_else(|| Error::illegal_argument("the request has no message"))?)
         } else {
-            let whole = Limited::new(body, PREFIX_BYTES + limit).collect().await;
-            let too_large =
-                || Error::new(Kind::TooLarge, "exception", format!("a message may have at most {limit} bytes"));
-            let unread =
-                |cause: tower::BoxError| cause.downcast().map_or_else(|_| too_large(), |status| from_status(*status));
-            Payload::Whole(whole.map_err(unread)?.to_bytes())
+            let whole = body.collect().await.map_err(from_status)?.to_bytes();
+            Payload::Whole([whole.slice(..PREFIX_BYTES), unframed(&whole)])
         };
-        let _room = is_public.then(|| payload.take_room()).transpose()?;
         let (id, catalog_version) = (format!("{:032x}", rand::random::<u128>()), peers.minimum_catalog_version());
         let attempt = Attempt { id, catalog_version, is_repeat: false };
-        Ok(Self { peers, role, method, head, payload, limit, attempt, _room })
+        Ok(Self { peers, role, method, head, payload, attempt, _share: share })
     }
 
     pub async fn run(mut self) -> Result<Response<Body>> {
@@ -204,7 +191,9 @@ impl<'a> Call<'a> {
 
     fn body(&self) -> Body {
         match &self.payload {
-            Payload::Whole(bytes) => Body::new(Full::new(bytes.clone())),
+            Payload::Whole(pieces) => {
+                Body::new(StreamBody::new(stream::iter(pieces.clone().map(|own| Ok::<_, Status>(Frame::data(own))))))
+            }
             Payload::Stream(body) => {
                 let body = body.clone();
                 let taken = stream::once(async move { BodyStream::new(body.lock().take().unwrap_or_default()) });
@@ -213,16 +202,8 @@ impl<'a> Call<'a> {
         }
     }
 
-    /// The request's one message. A client may have compressed it.
     fn message(&self) -> Bytes {
-        let Payload::Whole(bytes) = &self.payload else { return Bytes::new() };
-        let message = unframed(bytes);
-        if bytes.first() != Some(&1) {
-            return message;
-        }
-        let mut plain = Vec::new();
-        flate2::read::GzDecoder::new(&*message).take(self.limit as u64).read_to_end(&mut plain).ok();
-        plain.into()
+        if let Payload::Whole([_, message]) = &self.payload { message.clone() } else { Bytes::new() }
     }
 }
 

@@ -25,7 +25,9 @@ impl From<tonic::Status> for Refusal {
 
 impl From<MultipartError> for Refusal {
     fn from(error: MultipartError) -> Self {
-        Self(Error::illegal_argument(format!("cannot read the form: {}", error.body_text())))
+        let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |&cause| cause.source());
+        let reason = causes.last().map(ToString::to_string).unwrap_or_default();
+        Self(Error::illegal_argument(format!("cannot read the form: {reason}")))
     }
 }
 

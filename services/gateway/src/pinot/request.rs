@@ -70,8 +70,8 @@ impl FromRequest<Node> for Definition {
             let mut form = Multipart::from_request(request, node).await?;
             form.next_field().await?.ok_or_else(|| Error::illegal_argument("the form is empty"))?.bytes().await?
         } else {
-            let (head, body) = request.into_parts();
-            crate::rest::read_body(node, &head.headers, body).await?
+            // The port has already read it.
+            axum::body::to_bytes(request.into_body(), usize::MAX).await.map_err(Error::internal)?
         };
         Ok(Self(String::from_utf8(bytes.into()).map_err(|_| Error::illegal_argument("the JSON must be UTF-8"))?))
     }

@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::StreamExt;
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 use serde_json::Value as Json;
 use sluicer_catalog::{IndexRecord, Privilege};
 use sluicer_datetime::Zone;
 use sluicer_document::{SourceFilter, json};
-use sluicer_error::{Error, Result};
+use sluicer_error::{Error, Kind, Result};
 use sluicer_mapping::Mapping;
 use sluicer_proto::ingest::v1::{GetDocumentRequest, GetDocumentResponse, SourceSelection};
 use sluicer_proto::internal::shard::v1::{GetRequest, StoredDocument};
@@ -20,6 +20,8 @@ use super::bulk::FAN_OUT;
 use super::results::conflict;
 use super::target::{Target, Targets, shard_id};
 use super::{PRIMARY_TERM, Writer};
+
+const MAX_SOURCES_BYTES: usize = 512 << 20;
 
 /// A document's address.
 pub struct Address<'r> {
@@ -44,11 +46,15 @@ pub async fn get(writer: &Writer, requests: &[GetDocumentRequest]) -> Result<Vec
     let addresses: Vec<_> =
         requests.iter().map(|r| Address { index: &r.index, id: &r.id, routing: &r.routing }).collect();
     let found = find(writer, &mut targets, &addresses, false).await;
+    if found.iter().flatten().map(|(_, stored)| stored.source.len()).sum::<usize>() > MAX_SOURCES_BYTES {
+        let reason = format!("the documents are larger than the limit of {} MB for one call", MAX_SOURCES_BYTES >> 20);
+        return Err(Error::new(Kind::TooLarge, "content_too_long_exception", reason));
+    }
     let shape = |(found, request): (Found, _)| found.and_then(|(target, stored)| respond(request, &target, stored));
     Ok(found.into_iter().zip(requests).map(shape).collect())
 }
 
-/// Reads each address, with one call to each shard.
+/// Reads each address, with one call to each shard. An id that is repeated is read once.
 pub async fn find(writer: &Writer, targets: &mut Targets, addresses: &[Address<'_>], skip_source: bool) -> Vec<Found> {
     let mut by_shard: IndexMap<(usize, u32), (Arc<Target>, Vec<usize>)> = IndexMap::new();
     let mut found = Vec::with_capacity(addresses.len());
@@ -60,16 +66,15 @@ pub async fn find(writer: &Writer, targets: &mut Targets, addresses: &[Address<'
         }));
     }
     let reads = by_shard.into_iter().map(|((_, shard), (target, positions))| async move {
-        let ids = positions.iter().map(|position| addresses[*position].id.to_owned()).collect();
-        (read_shard(writer, &target.index, shard, ids, skip_source).await, target, positions)
+        let mut ids = IndexSet::new();
+        let places: Vec<_> = positions.into_iter().map(|at| (at, ids.insert_full(addresses[at].id).0)).collect();
+        let ids = ids.into_iter().map(String::from).collect();
+        (read_shard(writer, &target.index, shard, ids, skip_source).await, target, places)
     });
     let mut reads = futures::stream::iter(reads.collect::<Vec<_>>()).buffer_unordered(FAN_OUT);
-    while let Some((read, target, positions)) = reads.next().await {
-        match read {
-            Ok(documents) => {
-                positions.into_iter().zip(documents).for_each(|(at, d)| found[at] = Ok((target.clone(), d)))
-            }
-            Err(error) => positions.into_iter().for_each(|at| found[at] = Err(error.clone())),
+    while let Some((read, target, places)) = reads.next().await {
+        for (at, place) in places {
+            found[at] = read.as_ref().map(|documents| (target.clone(), documents[place].clone())).map_err(Error::clone);
         }
     }
     found

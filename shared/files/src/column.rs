@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use sluicer_error::{Error, Result};
 
 use crate::batch::{shown, unreadable};
+use crate::nearest;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Column {
@@ -33,8 +34,9 @@ pub(crate) fn position_of(name: &str, names: &[String]) -> Result<usize> {
     let mut alike = (0..names.len()).filter(|position| names[*position].to_lowercase() == lower);
     let exact = names.iter().position(|known| known == name);
     exact.or_else(|| alike.next().filter(|_| alike.next().is_none())).ok_or_else(|| {
-        let nearest = names.iter().min_by_key(|known| strsim::osa_distance(&known.to_lowercase(), &lower));
-        let hint = nearest.map_or("The file is empty".to_owned(), |known| format!("The nearest is {}", shown(known)));
+        let nearest = nearest(name, names.iter().map(String::as_str));
+        let hint =
+            nearest.map_or("The file is empty".to_owned(), |known| format!("The nearest is {}", shown(known.name)));
         unreadable(format_args!("there is no column {}. {hint}", shown(name))).with("column", name)
     })
 }
@@ -76,6 +78,10 @@ impl ColumnType {
             Self::Timestamp => DataType::Timestamp(TimeUnit::Microsecond, None),
             Self::Decimal { precision, scale } => DataType::Decimal128(precision, scale.cast_signed()),
         }
+    }
+
+    pub(crate) fn is_temporal(self) -> bool {
+        matches!(self, Self::Date | Self::Timestamp)
     }
 
     fn decimal(name: &str) -> Option<Self> {

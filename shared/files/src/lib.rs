@@ -14,6 +14,7 @@ mod delimited;
 mod input;
 mod json;
 mod lines;
+mod nearest;
 mod options;
 mod pieces;
 mod source;
@@ -23,6 +24,7 @@ mod workbook;
 
 pub use batch::{BadRow, Document, DocumentBatch, RowBatch};
 pub use column::{Column, ColumnType};
+pub use nearest::{Nearest, nearest};
 pub use options::{DateOrder, Format, ReadOptions};
 pub use pieces::{Piece, Pieces};
 pub use source::{Documents, Source, Typing};

@@ -11,6 +11,7 @@ use sluicer_error::{Error, Result};
 
 use crate::ColumnType;
 use crate::batch::shown;
+use crate::value::serial;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Format {
@@ -70,6 +71,7 @@ pub struct ReadOptions {
     pub single_valued: Vec<String>,
     /// For [`crate::Typing::Text`]: columns that should hold numbers or times, if the file has them. A cell such as
     /// `1.200,5` or `14.03.2024` is respelled as `1200.5` or in ISO 8601, and any other is left as it is.
+    /// With any typing, Excel's numbers for dates are not taken for plain numbers where a time is expected.
     pub expected: BTreeMap<String, ColumnType>,
     pub(crate) encoding: Option<String>,
     pub(crate) delimiter: Option<u8>,
@@ -99,7 +101,7 @@ impl ReadOptions {
         ("sheet", "NAME", "The workbook's sheet, by name or by number from 1"),
         ("decimal", "point|comma", "The decimal mark"),
         ("date_order", "dmy|mdy|ymd", "How to read a date such as 03/04/2024"),
-        ("date_format", "PATTERN", "A Java pattern for dates in another form, such as yyyyMMdd"),
+        ("date_format", "PATTERN", "A Java pattern for dates in another form, such as yyyyMMdd, or excel"),
         ("timezone", "ZONE", "The zone of times that name none; UTC by default"),
         ("null", "TEXT", "A cell that means no value, such as n/a"),
         ("type", "COLUMN=TYPE", "A column's type: string, long, double, boolean, date, timestamp or decimal(P,S)"),
@@ -133,6 +135,7 @@ impl ReadOptions {
                 let orders = [("dmy", DayFirst), ("mdy", MonthFirst), ("ymd", YearFirst)];
                 self.date_order = Some(choose(name, value, &orders)?);
             }
+            "date_format" if value == serial::FORMAT => self.date_format = Some(value.to_owned()),
             "date_format" => self.date_format = Some(DateFormat::compile(value, Locale::ROOT)?.spec().to_owned()),
             "timezone" => self.timezone = Some(Zone::parse(value)?.id()),
             "null" => self.nulls.push(value.to_owned()),

@@ -4,10 +4,9 @@ use std::fmt::{self, Display};
 use std::sync::Arc;
 
 use sluicer_error::Error;
+use sluicer_files::{Nearest, nearest};
 
 const MAX_LISTED: usize = 12;
-/// Comparing two names takes the product of their lengths.
-const MAX_COMPARED_BYTES: usize = 256;
 
 pub(crate) struct File {
     pub path: String,
@@ -95,14 +94,12 @@ impl Text {
 /// If no valid name is much like `name`, the others are listed as well.
 pub(crate) fn unknown<'a>(what: &str, name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     let known: Vec<&str> = known.into_iter().collect();
-    let plain = |text: &str| text[..text.floor_char_boundary(MAX_COMPARED_BYTES)].to_lowercase();
-    let distances = known.iter().map(|other| (strsim::osa_distance(&plain(name), &plain(other)), *other));
-    match distances.min_by_key(|(distance, _)| *distance) {
+    match nearest(name, known.iter().copied()) {
         None => format!("unknown {what} [{name}]; there is none to choose from"),
-        Some((distance, nearest)) if distance <= 2.max(name.len() / 3) || known.len() == 1 => {
+        Some(Nearest { name: nearest, is_close }) if is_close || known.len() == 1 => {
             format!("unknown {what} [{name}]; did you mean [{nearest}]?")
         }
-        Some((_, nearest)) => {
+        Some(Nearest { name: nearest, .. }) => {
             let more = if known.len() > MAX_LISTED { ", …" } else { "" };
             let listed = known[..known.len().min(MAX_LISTED)].join(", ");
             format!("unknown {what} [{name}]; the nearest is [{nearest}], out of {listed}{more}")

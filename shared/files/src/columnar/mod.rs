@@ -1,6 +1,7 @@
 //! Parquet and Avro, whose columns have types of their own.
 
 mod avro;
+mod pages;
 mod parquet;
 mod write;
 

@@ -52,7 +52,9 @@ impl Table {
         for (name, kind) in options.types.iter().filter(|_| !names.is_empty()) {
             declared[position_of(name, names)?] = Some(*kind);
         }
-        let surveys: Vec<_> = names.iter().zip(declared).map(|(name, kind)| Survey::new(name, kind)).collect();
+        let mut surveys: Vec<_> = names.iter().zip(declared).map(|(name, kind)| Survey::new(name, kind)).collect();
+        let is_for_dates = |name| options.expected.get(name).is_some_and(|kind| kind.is_temporal());
+        surveys.iter_mut().zip(names).filter(|(_, name)| is_for_dates(*name)).for_each(|(own, _)| own.expect_dates());
         let positions: Vec<_> = (0..names.len()).collect();
         let surveys = match typing {
             Typing::Inferred => self.survey(&positions, surveys, None)?,

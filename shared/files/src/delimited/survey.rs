@@ -7,7 +7,7 @@ use sluicer_error::{Error, Result};
 
 use super::shape::Shape::{self, *};
 use crate::batch::{shown, unreadable};
-use crate::value::{Marks, Notation, Reading};
+use crate::value::{Marks, Notation, Reading, serial};
 use crate::{BadRow, Column, ColumnType, DateOrder};
 
 const NUMBERS: &[Shape] = &[
@@ -45,6 +45,20 @@ pub struct Survey {
     examples: Vec<Example>,
     counts: [u64; Shape::COUNT],
     has_time: bool,
+    /// `None` unless the column is meant for dates, and each of its numbers could be one of Excel's.
+    serials: Option<Serials>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Serials {
+    latest: f64,
+    has_time: bool,
+}
+
+impl Serials {
+    fn and(self, other: Self) -> Self {
+        Self { latest: self.latest.max(other.latest), has_time: self.has_time || other.has_time }
+    }
 }
 
 /// What a file says about its decimal mark, for a column that does not show its own.
@@ -65,7 +79,14 @@ impl Custom {
 
 impl Survey {
     pub fn new(name: &str, declared: Option<ColumnType>) -> Self {
-        Self { name: name.to_owned(), declared, examples: Vec::new(), counts: [0; _], has_time: false }
+        let is_for_dates = declared.map_or_else(|| serial::says_date(name), ColumnType::is_temporal);
+        let serials = is_for_dates.then(Serials::default);
+        Self { name: name.to_owned(), declared, examples: Vec::new(), counts: [0; _], has_time: false, serials }
+    }
+
+    /// For a column whose type is inferred, and whose destination holds dates.
+    pub fn expect_dates(&mut self) {
+        self.serials = self.serials.or(self.declared.is_none().then(Serials::default));
     }
 
     /// Whether more cells could change nothing.
@@ -80,6 +101,14 @@ impl Survey {
     pub fn add(&mut self, line: u64, cell: &str, notation: &Notation) {
         let (shape, has_time) = Shape::of(cell, notation);
         self.has_time |= has_time;
+        if let Some(serials) = self.serials
+            && NUMBERS.contains(&shape)
+        {
+            let text = cell.trim_ascii();
+            let days = serial::days(text).filter(|_| notation.has_serials || serial::is_likely(text));
+            let days = days.filter(|_| shape != DateOrInteger);
+            self.serials = days.map(|days| serials.and(Serials { latest: days, has_time: days.fract() != 0.0 }));
+        }
         self.counts[shape as usize] += 1;
         if self.counts[shape as usize] == 1 {
             self.examples.push(Example { shape, line, text: cell.chars().take(EXAMPLE_CHARACTERS).collect() });
@@ -89,6 +118,7 @@ impl Survey {
     /// Adds the survey of later rows.
     pub fn merge(&mut self, later: Self) {
         self.has_time |= later.has_time;
+        self.serials = self.serials.zip(later.serials).map(|(own, later)| own.and(later));
         let is_new = |example: &Example| self.counts[example.shape as usize] == 0;
         self.examples.extend(later.examples.into_iter().filter(is_new));
         self.counts.iter_mut().zip(later.counts).for_each(|(count, more)| *count += more);
@@ -126,7 +156,7 @@ impl Survey {
     /// How to read the column. `notes` gets the reason if it is text against expectation.
     pub fn decide(&self, options: &Notation, custom: Custom, notes: &mut Vec<String>) -> Result<Reading> {
         let mut notation = options.clone();
-        let kind = match self.declared {
+        let kind = match self.declared.or(self.serial_type(options)?) {
             Some(kind @ (ColumnType::String | ColumnType::Boolean)) => kind,
             Some(kind @ (ColumnType::Date | ColumnType::Timestamp)) => {
                 notation.order = self.order(options)?;
@@ -155,6 +185,21 @@ impl Survey {
             },
         };
         Ok(Reading { column: Column::new(&self.name, kind), notation })
+    }
+
+    /// The type of a column of dates that Excel has written as numbers, which only the user can confirm.
+    fn serial_type(&self, options: &Notation) -> Result<Option<ColumnType>> {
+        let serials = self.serials.filter(|_| self.first(&[Text, Code, Boolean]).is_none());
+        let Some((serials, example)) = serials.zip(self.first(NUMBERS)) else { return Ok(None) };
+        if options.has_serials {
+            return Ok(Some(if serials.has_time || self.has_time { ColumnType::Timestamp } else { ColumnType::Date }));
+        }
+        if serials.latest < serial::RECENT_DAY {
+            return Ok(None);
+        }
+        let as_numbers = format!("type={}={}", self.name, if serials.has_time { "double" } else { "long" });
+        let advice = format!("{}, or keep the numbers with {}", serial::ADVICE, shown(&as_numbers));
+        Err(unreadable(BadRow::cell(example.line, &self.name, &example.text, &advice, "")))
     }
 
     /// The first value that shares no type with those before it.

@@ -3,6 +3,7 @@
 mod builder;
 mod date;
 mod number;
+pub mod serial;
 
 use std::borrow::Cow;
 use std::io::Write;
@@ -23,16 +24,21 @@ pub struct Notation {
     pub marks: Marks,
     pub order: Option<DateOrder>,
     pattern: Option<DateFormat>,
+    /// Whether a number in a column of dates is one of Excel's.
+    pub has_serials: bool,
     zone: Zone,
     nulls: Vec<String>,
 }
 
 impl Notation {
     pub fn new(options: &ReadOptions) -> Result<Self> {
+        let has_serials = options.date_format.as_deref() == Some(serial::FORMAT);
+        let pattern = options.date_format.as_deref().filter(|_| !has_serials);
         Ok(Self {
             marks: options.decimal_comma.map(Marks::chosen).unwrap_or_default(),
             order: options.date_order,
-            pattern: options.date_format.as_deref().map(|spec| DateFormat::compile(spec, Locale::ROOT)).transpose()?,
+            pattern: pattern.map(|spec| DateFormat::compile(spec, Locale::ROOT)).transpose()?,
+            has_serials,
             zone: options.timezone.as_deref().map_or(Ok(Zone::UTC), Zone::parse)?,
             nulls: options.nulls.clone(),
         })
@@ -61,7 +67,8 @@ impl Notation {
 
     #[inline]
     fn moment(&self, text: &str) -> Option<Moment> {
-        self.patterned(text).or_else(|| Moment::parse(text, self.order))
+        let serial = || self.has_serials.then(|| serial::moment(text)).flatten();
+        self.patterned(text).or_else(|| Moment::parse(text, self.order)).or_else(serial)
     }
 
     #[inline]
@@ -139,6 +146,7 @@ impl Reading {
             ColumnType::Date | ColumnType::Timestamp if notation.moment(text).is_some() => {
                 "has a time of day, which a date cannot hold".to_owned()
             }
+            ColumnType::Date | ColumnType::Timestamp if serial::is_likely(text) => serial::ADVICE.to_owned(),
             kind @ (ColumnType::Date | ColumnType::Timestamp) => {
                 let has_order = orders.into_iter().any(|order| Moment::parse(text, Some(order)).is_some());
                 let advice = if has_order { "see the option `date_order`" } else { "see the option `date_format`" };

@@ -77,3 +77,13 @@ fn a_file_that_is_cut_short_is_an_error() {
         }
     }
 }
+
+#[test]
+fn a_page_that_claims_a_huge_size_is_refused() {
+    // The first page's header follows the magic bytes. Its type and its size, which is 1 GB here, are zigzag varints.
+    let mut bytes = parquet();
+    assert_eq!((bytes[4], bytes[6]), (0x15, 0x15));
+    let start = [0x15, 0, 0x15, 0x80, 0x80, 0x80, 0x80, 0x08, 0x15, 0xfe, 0x7f, 0];
+    bytes[4..4 + start.len()].copy_from_slice(&start);
+    file("upload", bytes).fails_with("larger than the limit of 512 MiB");
+}

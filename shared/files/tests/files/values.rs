@@ -83,6 +83,25 @@ fn doubt_stops_with_the_option_that_settles_it() {
     assert_reads(summer, "timestamp", json!(["2024-07-01T10:00:00Z"]));
 }
 
+/// Microsoft documents 39448 as the first of January 2008.
+#[test]
+fn dates_that_excel_wrote_as_numbers_are_named_and_can_be_read() {
+    let dated = |name: &str| csv(format!("{name},price\n39448,39448\n39449.75,39449\n"));
+    for name in ["date", "Order Date", "shipDate", "created_at", "Bestelldatum"] {
+        dated(name).fails_with(&format!("line 2, column `{name}`: `39448` looks like a date as Excel stores it"));
+    }
+    for name in ["updates", "date_id", "sales_to_date"] {
+        assert_eq!(dated(name).read().types[0], format!("{name}:double"));
+    }
+    assert_eq!(csv("date,n\n20240131,1\n").read().types[0], "date:long");
+    assert_eq!(dated("date").with("type", "date=double").documents()[1]["date"], 39449.75);
+    assert!(dated("when").columns(&["when:date"]).unwrap_err().reason().contains("date_format=excel"));
+    assert_eq!(
+        dated("date").with("date_format", "excel").documents(),
+        json!([{"date": "2008-01-01T00:00:00Z", "price": 39448}, {"date": "2008-01-02T18:00:00Z", "price": 39449}])
+    );
+}
+
 #[test]
 fn a_late_value_widens_its_column() {
     let read = csv(format!("a,b,c\n{}2.5,n/a,13/01/2024\n", "1,2,02/01/2024\n".repeat(50_000))).read();

@@ -33,6 +33,9 @@ pub fn open(
         });
         let mut options = request.options.clone();
         options.types = wanted.chain(options.types).collect();
+        let is_date = |column: &&String| mapping.field(column).is_some_and(|field| field.field_type.is_date());
+        let dates = columns.iter().filter(|column| request.is_direct() && is_date(column));
+        options.expected.extend(dates.map(|column| (column.clone(), ColumnType::Timestamp)));
         if options != request.options {
             source = Source::open(path, name, &options)?;
         }

@@ -1,10 +1,11 @@
 //! DataFusion's errors in Elasticsearch's shape.
 
+use datafusion::arrow::datatypes::DataType;
 use datafusion::arrow::error::ArrowError;
-use datafusion::common::utils::datafusion_strsim::levenshtein;
 use datafusion::common::{Column, DataFusionError, SchemaError};
 use datafusion::sql::sqlparser::parser::ParserError;
 use sluicer_error::{Error, Kind};
+use sluicer_files::nearest;
 
 /// The statement is well formed, but cannot be run on these indices.
 pub(crate) fn verification(reason: impl Into<String>) -> Error {
@@ -18,6 +19,18 @@ pub(crate) fn parsing(reason: impl Into<String>) -> Error {
 /// A value turned out not to suit the statement.
 pub(crate) fn bad_value(reason: impl Into<String>) -> Error {
     Error::invalid("invalid_argument_exception", reason)
+}
+
+pub(crate) fn overflow(what: impl std::fmt::Display, data_type: &DataType) -> Error {
+    let (name, wider) = match data_type {
+        DataType::Int64 => ("a long", "DECIMAL(38, 0) or DOUBLE"),
+        DataType::UInt64 => ("an unsigned long", "DECIMAL(38, 0) or DOUBLE"),
+        own if own.is_integer() => ("its type of integer", "BIGINT"),
+        own if own.is_decimal() => ("a decimal", "DOUBLE"),
+        _ => ("an interval", "DOUBLE"),
+    };
+    let reason = format!("overflow: {what} is too large for {name}; CAST its terms to {wider}");
+    Error::invalid("arithmetic_exception", reason)
 }
 
 pub(crate) fn too_much_memory(problem: impl std::fmt::Display) -> Error {
@@ -55,6 +68,7 @@ pub(crate) fn from_plan(error: DataFusionError) -> Error {
         }
         DataFusionError::ArrowError(cause, _) => match &**cause {
             ArrowError::DivideByZero => Error::invalid("arithmetic_exception", "/ by zero"),
+            ArrowError::ArithmeticOverflow(_) => Error::invalid("arithmetic_exception", reason),
             ArrowError::IoError(..) => Error::internal(reason),
             _ => bad_value(reason),
         },
@@ -65,13 +79,9 @@ pub(crate) fn from_plan(error: DataFusionError) -> Error {
 
 fn unknown_column(column: &Column, known: &[Column]) -> Error {
     let name = column.flat_name();
-    let distance = |other: &str| {
-        let to = |own: &str| levenshtein(&own.to_lowercase(), &other.to_lowercase());
-        to(&name).min(to(&column.name))
-    };
-    let similar = known.iter().filter(|other| other.name.len().abs_diff(name.len()) <= 32 && name.len() <= 256);
-    match similar.map(|other| (distance(&other.name), &other.name)).min() {
-        Some((0..=2, nearest)) => verification(format!("Unknown column [{name}], did you mean [{nearest}]?")),
-        _ => verification(format!("Unknown column [{name}]")),
+    let close_to = |own| nearest(own, known.iter().map(|other| &*other.name)).filter(|found| found.is_close);
+    match close_to(&name).or_else(|| close_to(&column.name)) {
+        Some(found) => verification(format!("Unknown column [{name}], did you mean [{}]?", found.name)),
+        None => verification(format!("Unknown column [{name}]")),
     }
 }

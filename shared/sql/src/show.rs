@@ -10,6 +10,7 @@ use datafusion::execution::SessionState;
 use sluicer_error::{Error, Result};
 use sluicer_proto::query::v1::SqlType;
 
+use crate::functions::HIDDEN;
 use crate::table::Tables;
 use crate::{TableKind, sql_type, syntax};
 
@@ -26,7 +27,8 @@ pub(crate) fn tables(mut names: Vec<(String, TableKind)>, pattern: Option<String
 
 pub(crate) fn functions(state: &SessionState, pattern: Option<String>) -> Result<RecordBatch> {
     let mut kinds = BTreeMap::new();
-    let scalar = state.scalar_functions().keys().chain(state.higher_order_functions().keys());
+    let scalar = state.scalar_functions().keys().filter(|name| !name.starts_with(HIDDEN));
+    let scalar = scalar.chain(state.higher_order_functions().keys());
     kinds.extend(scalar.map(String::as_str).chain(syntax::spellings()).map(|name| (name.to_uppercase(), "SCALAR")));
     kinds.extend(state.window_functions().keys().map(|name| (name.to_uppercase(), "WINDOW")));
     kinds.extend(state.aggregate_functions().keys().map(|name| (name.to_uppercase(), "AGGREGATE")));

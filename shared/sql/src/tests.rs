@@ -90,10 +90,24 @@ async fn what_cannot_spill_is_refused() {
         "SELECT array_to_string(range(100000), repeat('b', 100000))",
         "SELECT a.t, b.value FROM (SELECT repeat('a', 900000 + value) AS t FROM range(1)) a, range(9000) b",
         "SELECT t, unnest(range(9000)) FROM (SELECT repeat('a', 900000 + value) AS t FROM range(1))",
+        "SELECT (SELECT repeat('a', 900000 + value) FROM range(1)), value FROM range(9000)",
+        "SELECT max(repeat('a', 1 + value / 8999 * 900000)) OVER () FROM range(9000)",
+        "SELECT first_value(repeat('a', 1 + value / 8999 * 900000)) OVER (ORDER BY value DESC) FROM range(9000)",
+        "SELECT array_agg(value) OVER (ORDER BY value) FROM range(90000)",
+        "SELECT string_agg('abc', ',') OVER (PARTITION BY value % 90) FROM range(200000)",
+        "SELECT sum(a.value) OVER (), a.value, b.value FROM range(2000) a, range(2000) b",
         "SELECT repeat('a', 1500000) || repeat('b', 1500000)",
     ] {
         assert_eq!(small.refusal(text).await.error_type(), "circuit_breaking_exception", "{text}");
     }
+}
+
+#[tokio::test]
+async fn a_window_that_moves_on_may_pass_more_than_the_limit() {
+    let text = "SELECT count(*) FROM (SELECT lag(t) OVER w AS l, max(t) OVER w AS m, array_agg(value) OVER w AS a \
+                FROM (SELECT value, repeat('a', 1000 + value % 9) AS t FROM range(20000)) WINDOW w AS (ROWS 2 PRECEDING)) \
+                WHERE l <= m AND cardinality(a) = 3";
+    assert_eq!(Small::new().numbers(text).await, [19_998]);
 }
 
 #[tokio::test]
@@ -177,10 +191,60 @@ async fn nothing_but_reading_indices_is_possible() {
     }
 }
 
+/// 2^63 - 1, 2^63 - 2, and the two with their signs turned.
+const EXTREMES: &str =
+    "(SELECT value AS i, (9223372036854775807 - value % 2) * (1 - value / 2 * 2) AS n FROM range(4))";
+
 #[tokio::test]
-async fn a_sum_fails_where_it_would_wrap_around() {
-    let (small, sum_of) =
-        (Small::new(), |rows| format!("SELECT sum(4611686018427387903 + value * 0) FROM range({rows})"));
-    assert_eq!(small.numbers(&sum_of(2)).await, [i64::MAX - 1]);
-    assert!(small.refusal(&sum_of(3)).await.reason().contains("too large for a long"));
+async fn integers_and_decimals_never_wrap_around() {
+    let small = Small::new();
+    for text in [
+        "SELECT 9223372036854775807 + 1",
+        "SELECT n + 1 FROM @",
+        "SELECT n - 2 FROM @",
+        "SELECT n * 2 FROM @",
+        "SELECT -(n - 1) FROM @",
+        "SELECT abs(n - 1) FROM @",
+        "SELECT (n - 1) / -1 FROM @",
+        "SELECT CAST(i AS INT) * CAST(2000000000 AS INT) FROM @",
+        "SELECT CAST(i AS BIGINT UNSIGNED) - CAST(1 AS BIGINT UNSIGNED) FROM @",
+        "SELECT 18446744073709551615 * n FROM @",
+        "SELECT i FROM @ WHERE n + 1 < 0",
+        "SELECT i FROM @ ORDER BY n + 1",
+        "SELECT n + 1 FROM @ GROUP BY ROLLUP (n + 1)",
+        "SELECT (SELECT max(n) + 1 FROM @)",
+        "SELECT a.i FROM @ a JOIN @ b ON a.n + 2 = b.n",
+        "SELECT * FROM range(9223372036854775807 * 2 + 5)",
+        "SELECT sum(n) FROM @ WHERE n > 0",
+        "SELECT sum(n) FROM @ GROUP BY n > 0",
+        "SELECT sum(DISTINCT n) FROM @ WHERE n > 0",
+        "SELECT sum(DISTINCT n), count(DISTINCT i) FROM @ WHERE n < 0",
+        "SELECT sum(n) OVER (ORDER BY i) FROM @",
+        "SELECT sum(n) OVER (PARTITION BY n > 0) FROM @",
+        "SELECT sum(n) OVER (ORDER BY i ROWS 1 PRECEDING) FROM @",
+        "SELECT sum(CAST(abs(n) AS BIGINT UNSIGNED)) FROM @",
+        "SELECT sum(CAST(abs(n) AS DECIMAL(38, 19))) FROM @",
+    ] {
+        let error = small.refusal(&text.replace('@', EXTREMES)).await;
+        assert!(error.reason().to_lowercase().contains("overflow"), "{text}: {error:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_result_that_fits_is_exact_whatever_its_terms_pass_through() {
+    let (small, most) = (Small::new(), i64::MAX);
+    let windowed = |call: &str, frame: &str| format!("SELECT {call} OVER (ORDER BY i ROWS {frame}) FROM @ ORDER BY i");
+    let twice = "(SELECT * FROM @ UNION ALL SELECT * FROM @ WHERE i = 0)";
+    for (text, expected) in [
+        ("SELECT n - 1 FROM @ ORDER BY i", &[most - 1, most - 2, i64::MIN, -most][..]),
+        ("SELECT sum(n) FROM @", &[0]),
+        ("SELECT sum(n) FROM @ WHERE i < 3 GROUP BY i / 9", &[most - 1]),
+        (&format!("SELECT sum(DISTINCT n), count(DISTINCT i) FROM {twice}"), &[0]),
+        (&windowed("sum(n)", "BETWEEN 2 PRECEDING AND 2 FOLLOWING"), &[most - 1, 0, 0, -most]),
+        (&windowed("sum(DISTINCT i / 2 + 1)", "1 PRECEDING"), &[1, 1, 3, 2]),
+        ("SELECT coalesce(-i * 2, 1) AS x FROM @ GROUP BY ROLLUP (-i * 2) ORDER BY x", &[-6, -4, -2, 0, 1]),
+        ("SELECT CAST(sum(CAST(n AS DECIMAL(38, 0))) - 9223372036854775807 AS LONG) FROM @ WHERE n > 0", &[most - 1]),
+    ] {
+        assert_eq!(small.numbers(&text.replace('@', EXTREMES)).await, expected, "{text}");
+    }
 }

@@ -1,4 +1,4 @@
-//! Keeps the batches of joins and `UNNEST` within the memory limit.
+//! Keeps the batches of joins, `UNNEST` and subqueries within the memory limit.
 //!
 //! They can copy one row into every row of a batch, and the memory pool does not count batches. So a query with wide
 //! stored values runs with fewer rows in a batch, and a computed value that is still too wide is refused.
@@ -14,6 +14,7 @@ use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_plan::projection::ProjectionExec;
+use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::unnest::UnnestExec;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
@@ -21,19 +22,29 @@ use futures::StreamExt;
 
 use crate::error::{into_plan, too_much_memory};
 use crate::table::IndexScanExec;
+use crate::window::{CountWindowExec, functions_of, makes_variable_values};
 
 /// For a join over computed text or arrays, whose width nothing tells beforehand.
 const CAUTIOUS_ROWS: usize = 512;
 
-fn copies_rows(node: &Arc<dyn ExecutionPlan>) -> bool {
-    node.name().contains("Join") || node.is::<UnnestExec>()
+pub(crate) fn is_variable(data_type: &DataType) -> bool {
+    data_type.is_nested() || data_type.is_string() || data_type.is_binary()
+}
+
+/// Whether `node` can copy one row of its input `child` into many.
+fn copies_rows(node: &Arc<dyn ExecutionPlan>, child: &Arc<dyn ExecutionPlan>) -> bool {
+    match node.downcast_ref::<ScalarSubqueryExec>() {
+        Some(own) => !Arc::ptr_eq(own.input(), child) && is_variable(child.schema().field(0).data_type()),
+        None => node.name().contains("Join") || node.is::<UnnestExec>(),
+    }
 }
 
 /// How many rows a batch may have, to take at most `bytes`.
 pub(crate) async fn most_rows(plan: &Arc<dyn ExecutionPlan>, context: &TaskContext, bytes: usize) -> Result<usize> {
     let (mut pending, mut width, mut most) = (vec![(plan, false)], 1, usize::MAX);
     while let Some((node, is_copied)) = pending.pop() {
-        pending.extend(node.children().into_iter().map(|child| (child, is_copied || copies_rows(node))));
+        let repeats = is_copied || functions_of(&**node).iter().any(makes_variable_values);
+        pending.extend(node.children().into_iter().map(|child| (child, repeats || copies_rows(node, child))));
         if let Some(scan) = node.downcast_ref::<IndexScanExec>().filter(|_| is_copied) {
             width += scan.widest_row(context).await?;
         }
@@ -51,41 +62,41 @@ fn may_widen(node: &Arc<dyn ExecutionPlan>) -> bool {
         node.children().iter().any(|child| child.schema().index_of(name).is_ok())
             || renamed.iter().any(|own| own.alias == name && own.expr.is::<Column>())
     };
-    let is_new = |field: &FieldRef| {
-        let own = field.data_type();
-        (own.is_nested() || own.is_string() || own.is_binary()) && !is_given(field.name())
-    };
+    let is_new = |field: &FieldRef| is_variable(field.data_type()) && !is_given(field.name());
     !node.children().is_empty() && node.schema().fields().iter().any(is_new)
 }
 
-/// Refuses a row that would take more than `bytes` if it filled a batch.
+/// Refuses a row that would take more than `bytes` if it filled a batch, and counts what windows hold.
 pub(crate) fn check_copied_rows(plan: Arc<dyn ExecutionPlan>, bytes: usize) -> Result<Arc<dyn ExecutionPlan>> {
     let wrap = |node: Arc<dyn ExecutionPlan>| {
-        if !copies_rows(&node) {
-            return Ok(Transformed::no(node));
+        if !functions_of(&*node).is_empty() {
+            return Ok(Transformed::yes(Arc::new(CountWindowExec::new(node)) as _));
         }
         let lists = node.downcast_ref::<UnnestExec>().map_or(&[][..], UnnestExec::list_column_indices);
         let unnested: Arc<[usize]> = lists.iter().map(|list| list.index_in_input_schema).collect();
         let check = |input| Arc::new(CheckWidthExec { input, unnested: unnested.clone(), bytes }) as _;
-        node.map_children(|input| Ok(Transformed::yes(check(input))))
+        node.clone().map_children(|input| {
+            Ok(if copies_rows(&node, &input) { Transformed::yes(check(input)) } else { Transformed::no(input) })
+        })
     };
     plan.transform_up(wrap).data()
 }
 
 #[derive(Clone, Debug)]
-struct CheckWidthExec {
-    input: Arc<dyn ExecutionPlan>,
+pub(crate) struct CheckWidthExec {
+    pub input: Arc<dyn ExecutionPlan>,
     /// The columns that are taken apart, and not copied.
-    unnested: Arc<[usize]>,
-    bytes: usize,
+    pub unnested: Arc<[usize]>,
+    pub bytes: usize,
 }
 
 impl CheckWidthExec {
     fn check(&self, batch: RecordBatch, batch_rows: usize) -> Result<RecordBatch> {
         let copied = batch.columns().iter().enumerate().filter(|(at, _)| !self.unnested.contains(at));
         let (width, most) = (copied.map(|(_, column)| widest(column)).sum::<usize>(), self.bytes / batch_rows);
-        let problem =
-            || format!("a join or UNNEST would copy a row of about [{width}] bytes, and the limit is [{most}]");
+        let problem = || {
+            format!("a join, UNNEST or subquery would copy a row of about [{width}] bytes, and the limit is [{most}]")
+        };
         if width > most { Err(into_plan(too_much_memory(problem()))) } else { Ok(batch) }
     }
 }

@@ -1,9 +1,11 @@
-//! The functions that DataFusion lacks, and limits on some that it has.
+//! The functions that DataFusion lacks or gets wrong, and limits on some that it has.
 
+mod arithmetic;
 mod guard;
 mod histogram;
 mod sum;
 
+pub(crate) use arithmetic::{CheckArithmetic, HIDDEN, checked_operators};
 pub(crate) use guard::Guard;
 pub(crate) use histogram::histogram;
-pub(crate) use sum::make_steady;
+pub(crate) use sum::sum;

@@ -1,35 +1,11 @@
 //! Arithmetic that is right where DataFusion's is quietly wrong. Nobody watches the numbers of a scheduled run.
 
-use std::sync::{Arc, LazyLock};
-
-use datafusion::arrow::array::{ArrayRef, Datum};
-use datafusion::arrow::compute::kernels::numeric;
 use datafusion::arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType};
-use datafusion::arrow::error::ArrowError;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
-use datafusion::logical_expr::{
-    BinaryExpr, ColumnarValue, Expr, ExprSchemable, LogicalPlan, Operator, ScalarUDF, Volatility, create_udf, lit,
-};
-use datafusion::physical_expr_common::datum::apply;
-
-type Kernel = fn(&dyn Datum, &dyn Datum) -> Result<ArrayRef, ArrowError>;
-
-/// The operators on longs, failing where they would wrap around.
-static CHECKED: LazyLock<[(Operator, ScalarUDF); 3]> = LazyLock::new(|| {
-    let kernels: [(Operator, Kernel); 3] =
-        [(Operator::Plus, numeric::add), (Operator::Minus, numeric::sub), (Operator::Multiply, numeric::mul)];
-    kernels.map(|(operator, kernel)| {
-        let (name, evaluate) =
-            (format!("checked{operator}"), move |terms: &[ColumnarValue]| apply(&terms[0], &terms[1], kernel));
-        (
-            operator,
-            create_udf(&name, vec![DataType::Int64; 2], DataType::Int64, Volatility::Immutable, Arc::new(evaluate)),
-        )
-    })
-});
+use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, LogicalPlan, Operator, lit};
 
 /// For a plan that has not been optimized, so that constants follow the same rules.
 pub(super) fn correct(plan: LogicalPlan) -> Result<LogicalPlan> {
@@ -61,11 +37,6 @@ fn correct_part(mut expr: Expr, schema: &DFSchema) -> Expr {
             _ if *op == Operator::Divide => {}
             (DataType::Decimal128(..), DataType::Float64) => make_exact(right),
             (DataType::Float64, DataType::Decimal128(..)) => make_exact(left),
-            (DataType::Int64, other) | (other, DataType::Int64) if other.is_signed_integer() => {
-                if let Some((_, checked)) = CHECKED.iter().find(|(own, _)| own == op) {
-                    return checked.call(vec![std::mem::take(left), std::mem::take(right)]);
-                }
-            }
             _ => {}
         },
         Expr::WindowFunction(call) => {

@@ -1,0 +1,169 @@
+//! Arithmetic on integers and decimals that fails where DataFusion's would wrap around or lose digits.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, AsArray};
+use datafusion::arrow::compute::kernels::numeric;
+use datafusion::arrow::datatypes::{
+    DataType, Decimal32Type, Decimal64Type, Decimal128Type, Decimal256Type, DecimalType, Field, FieldRef,
+};
+use datafusion::arrow::error::ArrowError;
+use datafusion::common::tree_node::Transformed;
+use datafusion::common::{DFSchema, DataFusionError, Result, ScalarValue};
+use datafusion::config::ConfigOptions;
+use datafusion::logical_expr::binary::BinaryTypeCoercer;
+use datafusion::logical_expr::expr_rewriter::FunctionRewrite;
+use datafusion::logical_expr::{
+    BinaryExpr, ColumnarValue, Expr, ExprSchemable, Operator, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF,
+    ScalarUDFImpl, Signature, Volatility,
+};
+use datafusion::physical_expr_common::datum::apply;
+
+use crate::error::{into_plan, overflow};
+
+/// Starts the names of functions that only the planner writes.
+pub(crate) const HIDDEN: char = '$';
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Operation {
+    Add,
+    Subtract,
+    Multiply,
+    Negate,
+}
+
+impl Operation {
+    fn function(self) -> Arc<ScalarUDF> {
+        let terms = if self == Self::Negate { 1 } else { 2 };
+        Arc::new(Checked(self, Signature::any(terms, Volatility::Immutable)).into())
+    }
+
+    fn operator(self) -> Operator {
+        match self {
+            Self::Add => Operator::Plus,
+            Self::Subtract | Self::Negate => Operator::Minus,
+            Self::Multiply => Operator::Multiply,
+        }
+    }
+}
+
+pub(crate) fn checked_operators() -> [Arc<ScalarUDF>; 4] {
+    [Operation::Add, Operation::Subtract, Operation::Multiply, Operation::Negate].map(Operation::function)
+}
+
+/// Runs once the types are final, and before constants are worked out.
+#[derive(Debug)]
+pub(crate) struct CheckArithmetic;
+
+impl CheckArithmetic {
+    pub fn apply(mut expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
+        let (operation, terms) = match &mut expr {
+            Expr::BinaryExpr(BinaryExpr { left, op: Operator::Plus, right }) => (Operation::Add, vec![left, right]),
+            Expr::BinaryExpr(BinaryExpr { left, op: Operator::Minus, right }) => {
+                (Operation::Subtract, vec![left, right])
+            }
+            Expr::BinaryExpr(BinaryExpr { left, op: Operator::Multiply, right }) => {
+                (Operation::Multiply, vec![left, right])
+            }
+            Expr::Negative(term) => (Operation::Negate, vec![term]),
+            _ => return Transformed::no(expr),
+        };
+        if !terms.iter().all(|term| term.get_type(schema).is_ok_and(|own| own.is_integer() || own.is_decimal())) {
+            return Transformed::no(expr);
+        }
+        Transformed::yes(operation.function().call(terms.into_iter().map(|term| std::mem::take(&mut **term)).collect()))
+    }
+}
+
+impl FunctionRewrite for CheckArithmetic {
+    fn name(&self) -> &str {
+        "check_arithmetic"
+    }
+
+    fn rewrite(&self, expr: Expr, schema: &DFSchema, _: &ConfigOptions) -> Result<Transformed<Expr>> {
+        Ok(Self::apply(expr, schema))
+    }
+}
+
+/// Arrow lets a decimal grow past the most digits that its type can have, and then drops the last of them.
+pub(super) fn within_precision(values: ArrayRef) -> Result<ArrayRef, ArrowError> {
+    fn check<T: DecimalType>(values: &ArrayRef) -> Result<(), ArrowError> {
+        let values = values.as_primitive::<T>();
+        if values.precision() < T::MAX_PRECISION { Ok(()) } else { values.validate_decimal_precision(T::MAX_PRECISION) }
+    }
+    let checked = match values.data_type() {
+        DataType::Decimal32(..) => check::<Decimal32Type>(&values),
+        DataType::Decimal64(..) => check::<Decimal64Type>(&values),
+        DataType::Decimal128(..) => check::<Decimal128Type>(&values),
+        DataType::Decimal256(..) => check::<Decimal256Type>(&values),
+        _ => Ok(()),
+    };
+    checked.map(|()| values).map_err(|cause| ArrowError::ArithmeticOverflow(cause.to_string()))
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct Checked(Operation, Signature);
+
+impl Checked {
+    fn compute(&self, terms: &[ColumnarValue]) -> Result<ColumnarValue> {
+        let kernel = match (self.0, &terms[0]) {
+            (Operation::Add, _) => numeric::add,
+            (Operation::Subtract, _) => numeric::sub,
+            (Operation::Multiply, _) => numeric::mul,
+            (Operation::Negate, ColumnarValue::Array(values)) => return Ok(numeric::neg(values)?.into()),
+            (Operation::Negate, ColumnarValue::Scalar(value)) => {
+                return Ok(ScalarValue::try_from_array(&numeric::neg(&value.to_array()?)?, 0)?.into());
+            }
+        };
+        apply(&terms[0], &terms[1], |left, right| kernel(left, right).and_then(within_precision))
+    }
+}
+
+impl ScalarUDFImpl for Checked {
+    fn name(&self) -> &str {
+        match self.0 {
+            Operation::Add => "$add",
+            Operation::Subtract => "$subtract",
+            Operation::Multiply => "$multiply",
+            Operation::Negate => "$negate",
+        }
+    }
+
+    /// That of the operator, since later nodes of a plan know a column by it.
+    fn schema_name(&self, terms: &[Expr]) -> Result<String> {
+        Ok(match terms {
+            [left, right] => format!("{} {} {}", left.schema_name(), self.0.operator(), right.schema_name()),
+            _ => format!("(- {})", terms.iter().map(|term| term.schema_name().to_string()).collect::<String>()),
+        })
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.1
+    }
+
+    fn is_strict(&self) -> bool {
+        true
+    }
+
+    fn return_type(&self, terms: &[DataType]) -> Result<DataType> {
+        match terms {
+            [left, right] => BinaryTypeCoercer::new(left, &self.0.operator(), right).get_result_type(),
+            _ => Ok(terms.first().cloned().unwrap_or(DataType::Null)),
+        }
+    }
+
+    fn return_field_from_args(&self, call: ReturnFieldArgs<'_>) -> Result<FieldRef> {
+        let types: Vec<_> = call.arg_fields.iter().map(|term| term.data_type().clone()).collect();
+        let is_nullable = call.arg_fields.iter().any(|term| term.is_nullable());
+        Ok(Field::new(self.name(), self.return_type(&types)?, is_nullable).into())
+    }
+
+    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        self.compute(&call.args).map_err(|error| match &error {
+            DataFusionError::ArrowError(cause, _) if matches!(**cause, ArrowError::ArithmeticOverflow(_)) => {
+                into_plan(overflow(format_args!("the result of [{}]", self.0.operator()), call.return_type()))
+            }
+            _ => error,
+        })
+    }
+}

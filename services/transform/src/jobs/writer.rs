@@ -16,15 +16,16 @@ const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const MAX_RETRIES: u32 = 10;
 
 /// Writes each operation once, however many attempts that takes. `on_retry` is told of each retry.
-pub async fn write_batch(node: &Node, batch: BulkRequest, mut on_retry: impl FnMut()) -> Result<BulkResponse> {
-    let mut reply = send(node, batch.clone(), &mut on_retry).await?;
+pub async fn write_batch(node: &Node, mut batch: BulkRequest, mut on_retry: impl FnMut()) -> Result<BulkResponse> {
+    let operations = std::mem::take(&mut batch.operations);
+    let mut reply = send(node, &batch, &operations, &mut on_retry).await?;
     for _ in 0..MAX_RETRIES {
-        let left_out = still_to_write(&batch.operations, &mut reply);
+        let left_out = still_to_write(&operations, &mut reply);
         if left_out.is_empty() {
             break;
         }
-        let operations = left_out.iter().map(|&at| batch.operations[at].clone()).collect();
-        let mut rest = send(node, BulkRequest { operations, ..batch.clone() }, &mut on_retry).await?;
+        let again: Vec<_> = left_out.iter().map(|&at| operations[at].clone()).collect();
+        let mut rest = send(node, &batch, &again, &mut on_retry).await?;
         for (at, result) in left_out.into_iter().zip(rest.results) {
             let index_position = result.index_position + reply.indices.len() as u32;
             reply.results[at] = OperationResult { index_position, ..result };
@@ -57,11 +58,16 @@ fn still_to_write(operations: &[Operation], reply: &mut BulkResponse) -> Vec<usi
 }
 
 /// Every attempt carries one request id, so none can write a document twice.
-async fn send(node: &Node, batch: BulkRequest, mut on_retry: impl FnMut()) -> Result<BulkResponse> {
-    let batch = BulkRequest { request_id: new_uuid(), ..batch };
-    let mut retries = 0;
+async fn send(
+    node: &Node,
+    options: &BulkRequest,
+    operations: &[Operation],
+    mut on_retry: impl FnMut(),
+) -> Result<BulkResponse> {
+    let (request_id, mut retries) = (new_uuid(), 0);
     loop {
-        let outcome = client!(node, DocumentServiceClient).bulk(batch.clone()).await;
+        let batch = BulkRequest { request_id: request_id.clone(), operations: operations.into(), ..options.clone() };
+        let outcome = client!(node, DocumentServiceClient).bulk(batch).await;
         let outcome = outcome.map(tonic::Response::into_inner).map_err(from_status);
         if retries == MAX_RETRIES || !is_passing_trouble(&outcome) {
             return outcome;

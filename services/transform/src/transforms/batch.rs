@@ -1,6 +1,9 @@
 //! A batch run: all groups of one snapshot, with no stored state.
 //!
 //! Groups that do not fit in memory together are computed in several passes, each over the keys of one hash partition.
+//!
+//! `latest` first finds where each key's newest row is, from columns alone. Its passes then each take a run of those
+//! rows, so that no source is read twice and most are never read.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -9,7 +12,7 @@ use serde_json::json;
 use sluicer_aggregate::{Grouping, Groups};
 use sluicer_catalog::now_millis;
 use sluicer_error::Result;
-use sluicer_proto::internal::query::v1::GroupScan;
+use sluicer_proto::internal::query::v1::{GroupScan, ScanTotals};
 
 use super::destination::{self, Target, version_at};
 use super::record::Record;
@@ -23,39 +26,96 @@ const PASS_MEMORY: usize = 64 << 20;
 const SPLIT_BITS: u32 = 2;
 /// Fewer groups are large because of what they hold, and splitting them further would not end.
 const FEWEST_TO_SPLIT: usize = 16;
+/// How many located rows a pass takes.
+const PASS_ROWS: usize = 1 << 15;
 
 pub struct Passes {
     pub source: Source,
     pub grouping: Arc<Grouping>,
     pending: Vec<GroupScan>,
-    pub pages: u64,
+    /// A scan that has been started, and whose pages have not been read.
+    running: Option<GroupScan>,
+    is_planned: bool,
+    /// Of the whole source.
+    totals: ScanTotals,
+    pages: u64,
 }
 
 impl Passes {
     pub fn new((source, grouping): (Source, Arc<Grouping>)) -> Self {
-        Self { source, grouping, pending: vec![GroupScan::default()], pages: 0 }
+        let (pending, running, totals) = Default::default();
+        Self { source, grouping, pending, running, is_planned: false, totals, pages: 0 }
     }
 
     /// Some of the groups, each of them whole.
     pub async fn next(&mut self) -> Result<Option<Groups>> {
-        while let Some(scan) = self.pending.pop() {
-            self.source.scan(scan.clone());
-            if let Some(groups) = self.gather().await? {
+        if !std::mem::replace(&mut self.is_planned, true) {
+            let of_run = |run: &[u64]| GroupScan { locations: run.into(), ..GroupScan::default() };
+            self.pending = match self.locate().await? {
+                Some(locations) => locations.chunks(PASS_ROWS).rev().map(of_run).collect(),
+                None => vec![GroupScan::default()],
+            };
+        }
+        let groups = self.next_pass().await?;
+        // Such a pass is small, so the next can be read while this one is written.
+        if self.pending.last().is_some_and(|scan| !scan.locations.is_empty()) {
+            self.running = self.start_next();
+        }
+        Ok(groups)
+    }
+
+    /// The ascending locations of the rows to copy, if there are any and each stands for exactly one whole group.
+    async fn locate(&mut self) -> Result<Option<Vec<u64>>> {
+        if !self.grouping.copies_rows() {
+            return Ok(None);
+        }
+        self.pending = vec![GroupScan { locates: true, ..GroupScan::default() }];
+        let (mut all, mut memberships) = (Vec::new(), 0);
+        while let Some(groups) = self.next_pass().await? {
+            memberships += groups.ids().map(|group| groups.doc_count(group)).sum::<u64>();
+            let found =
+                blocking(move || groups.ids().map(|group| groups.location(group)).collect::<Result<Option<_>>>());
+            let Some::<Vec<u64>>(found) = found.await? else { return Ok(None) };
+            all.extend(found);
+        }
+        // A row with several values in a key belongs to several groups.
+        if all.is_empty() || memberships != self.totals.rows {
+            return Ok(None);
+        }
+        blocking(move || {
+            all.sort_unstable();
+            Ok(Some(all))
+        })
+        .await
+    }
+
+    fn start_next(&mut self) -> Option<GroupScan> {
+        self.pending.pop().inspect(|scan| self.source.scan(scan.clone()))
+    }
+
+    async fn next_pass(&mut self) -> Result<Option<Groups>> {
+        while let Some(scan) = self.running.take().or_else(|| self.start_next()) {
+            if let Some(groups) = self.gather(&scan).await? {
+                // Whatever its partition, such a pass sees every row.
+                if scan.locations.is_empty() {
+                    self.totals = self.source.totals;
+                }
                 return Ok(Some(groups));
             }
             self.source.abandon().await?;
             self.pending.extend((0..1 << SPLIT_BITS).map(|more: u64| GroupScan {
                 partition_bits: scan.partition_bits + SPLIT_BITS,
                 partition: scan.partition | more << scan.partition_bits,
-                ..GroupScan::default()
+                ..scan.clone()
             }));
         }
         Ok(None)
     }
 
     /// `None` if there are too many.
-    async fn gather(&mut self) -> Result<Option<Groups>> {
-        let mut groups = Groups::new(&self.grouping, MOST_MEMORY);
+    async fn gather(&mut self, scan: &GroupScan) -> Result<Option<Groups>> {
+        let new = if scan.locates { Groups::locating } else { Groups::new };
+        let mut groups = new(&self.grouping, MOST_MEMORY);
         while let Some(page) = self.source.next_page().await? {
             if groups.memory() > PASS_MEMORY && groups.ids().len() >= FEWEST_TO_SPLIT {
                 return Ok(None);
@@ -74,8 +134,7 @@ pub async fn run(worker: &Worker, record: &Record) -> Result<()> {
     let target = Target::prepare(env, record, &passes.grouping).await?;
     let mut started = Instant::now();
     while let Some(groups) = passes.next().await? {
-        let (totals, pages) = (passes.source.totals, std::mem::take(&mut passes.pages));
-        // Every pass sees every row.
+        let (totals, pages) = (passes.totals, std::mem::take(&mut passes.pages));
         checkpoint.documents_processed = totals.rows;
         worker.count(|stats| {
             stats.documents_without_key = totals.keyless_rows;

@@ -20,7 +20,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::documents::{Copier, Tally};
 use self::inventory::Inventory;
-use self::object::{Key, Kind, items, members};
+use self::object::{Key, Kind, Objects, items, members};
 use self::plan::{Plan, Verdict};
 use self::source::Source;
 use self::target::{Target, holder};
@@ -49,7 +49,7 @@ pub struct Options {
     #[command(flatten)]
     remote: Remote,
     #[command(flatten)]
-    source: source::Options,
+    source: source::Flags,
 }
 
 pub async fn run(options: Options) -> Result<()> {
@@ -160,7 +160,7 @@ impl Migration<'_> {
                 }
                 self.in_place.insert(key.clone());
                 match key.kind {
-                    Kind::EnrichPolicy => self.build_table(key, definition, change.is_some()).await,
+                    Kind::EnrichPolicy => self.build_table(key, &inventory.objects, change.is_some()).await,
                     _ => Ok(()),
                 }
             };
@@ -171,12 +171,13 @@ impl Migration<'_> {
     }
 
     /// A pipeline cannot be stored before its table exists, and would enrich nothing from an empty one.
-    async fn build_table(&mut self, policy: &Key, definition: &Value, is_new: bool) -> Result<()> {
+    async fn build_table(&mut self, policy: &Key, objects: &Objects, is_new: bool) -> Result<()> {
         let Copier { target, remote, .. } = self.copier;
         let (explain, mut is_stale) = (|status| remote.explain(status), is_new);
         let patterns =
-            members(definition).flat_map(|(_, options)| items(&options["indices"]).chain([&options["indices"]]));
-        for key in target.indices(patterns.filter_map(Value::as_str)).await.map_err(explain)?.iter().map(holder) {
+            members(&objects[policy]).flat_map(|(_, options)| items(&options["indices"]).chain([&options["indices"]]));
+        let sources = target.indices(patterns.filter_map(Value::as_str)).await.map_err(explain)?;
+        for key in sources.iter().map(holder).filter(|key| objects.contains_key(key)) {
             ensure!(self.in_place.contains(&key), "it was not executed, because its source, the {key}, was not copied");
             self.copy_documents(&key).await?;
             is_stale |= self.tallies[&key].copied > 0;

@@ -16,7 +16,7 @@ const READ_TIMEOUT: Duration = Duration::from_secs(300);
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "The source")]
-pub struct Options {
+pub struct Flags {
     /// The REST address of Elasticsearch, OpenSearch or another Sluicer
     #[arg(long, env = "SLUICER_FROM", value_name = "URL", hide_env_values = true)]
     from: String,
@@ -49,7 +49,7 @@ pub struct Refusal {
 }
 
 impl Source {
-    pub fn new(options: Options) -> Result<Self> {
+    pub fn new(options: Flags) -> Result<Self> {
         let url = Url::parse(&options.from).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let url = url.context("--from takes a URL such as http://localhost:9200")?;
         ensure!(

@@ -8,6 +8,8 @@ FROM debian:bookworm-slim
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
 COPY --from=build /sluicer /usr/local/bin/sluicer
 COPY --from=build --chown=65532:65532 /data /data
+# Where docker-compose.yml has `sluicer secrets` write.
+RUN mkdir -m 700 /secrets
 USER 65532:65532
 ENV SLUICER_DATA=/data SLUICER_HTTP=0.0.0.0:9200 SLUICER_WEB=0.0.0.0:9000 SLUICER_GRPC=0.0.0.0:9400
 # Each container gets a volume of its own, which a cluster's node can do without.

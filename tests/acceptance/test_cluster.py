@@ -1,8 +1,9 @@
 """The services of docker-compose.yml as processes over a real S3 server, which lose each node in turn.
 
-`minio` and `docker-compose` must be on the PATH. Everything listens on loopback.
+`minio`, `prometheus` and `docker-compose` must be on the PATH. Everything listens on loopback, with security on.
 """
 
+import base64
 import collections
 import http.client
 import itertools
@@ -11,9 +12,11 @@ import os
 import shutil
 import signal
 import socket
+import ssl
 import subprocess
 import threading
 import time
+import urllib.request
 
 import pytest
 from conftest import BINARY, ROOT, Cluster
@@ -46,9 +49,25 @@ def answers(address, path):
 
 
 @pytest.fixture(scope="module")
-def services():
-    config = subprocess.check_output(["docker-compose", "config", "--format", "json"], cwd=ROOT)
-    return json.loads(config)["services"]
+def project():
+    return json.loads(subprocess.check_output(["docker-compose", "config", "--format", "json"], cwd=ROOT))
+
+
+@pytest.fixture
+def services(project, tmp_path):
+    """The services after `secrets` has run. Each one's paths lead to the volumes that it mounts, and to no others."""
+    services, root = project["services"], tmp_path / "secrets"
+    command, target = services["secrets"]["command"]
+    subprocess.run([BINARY, command, root], check=True)
+    volumes = {mount["source"]: mount["target"].replace(target, str(root)) for mount in services["secrets"]["volumes"]}
+
+    def mounted(service):
+        text = json.dumps(service | {"files": [project["configs"][c["source"]] for c in service.get("configs", [])]})
+        for mount in service.get("volumes", []):
+            text = text.replace(mount["target"] + "/", volumes.get(mount["source"], mount["target"]) + "/")
+        return json.loads(text)
+
+    return {name: mounted(service) for name, service in services.items()}
 
 
 @pytest.fixture
@@ -74,8 +93,19 @@ class Compose(Cluster):
     def __init__(self, services, endpoint, folder):
         self.services, self.folder, self.nodes, self.numbers = services, folder, [], itertools.count()
         self.controller, self.rest, self.grpc = free_address(), free_address(), free_address()
-        self.url = f"http://{self.rest}"
-        self.overrides = {"AWS_ENDPOINT_URL": endpoint, "SLUICER_CONTROLLER": self.controller}
+        # In a container, TLS is on because the ports are off loopback.
+        self.overrides = {"AWS_ENDPOINT_URL": endpoint, "SLUICER_CONTROLLER": self.controller, "SLUICER_TLS": "on"}
+        gateway = self.settings("gateway")
+        self.tls = ssl.create_default_context(cafile=gateway["SLUICER_CA"])
+        self.tls.verify_flags |= ssl.VERIFY_X509_STRICT
+        with open(gateway["SLUICER_ADMIN_PASSWORD_FILE"], "rb") as password:
+            self.login = {"Authorization": "Basic " + base64.b64encode(b"elastic:" + password.read()).decode()}
+
+    def connect(self):
+        return http.client.HTTPSConnection(self.rest, timeout=120, context=self.tls)
+
+    def call(self, method, path, body=None, headers=None):
+        return super().call(method, path, body, self.login if headers is None else headers)
 
     def settings(self, role):
         settings = self.services[role]["environment"] | self.overrides
@@ -86,13 +116,17 @@ class Compose(Cluster):
         data = self.folder / f"{role}-{next(self.numbers)}"
         address = address or {"controller": self.controller, "gateway": self.grpc}.get(role) or free_address()
         own = {"SLUICER_DATA": data, "SLUICER_GRPC": address, "SLUICER_HTTP": self.rest, "SLUICER_WEB": "127.0.0.1:0"}
+        own["SLUICER_METRICS"] = free_address()
         node = subprocess.Popen([BINARY, *self.services[role]["command"]], env=self.settings(role) | own)
-        node.role, node.address, node.data = role, address, data
+        node.role, node.address, node.data, node.metrics = role, address, data, own["SLUICER_METRICS"]
         self.nodes.append(node)
         return node
 
-    def run(self, *arguments):
-        return subprocess.run([BINARY, *arguments], env=self.settings("ingest"), capture_output=True, text=True)
+    def run(self, *arguments, role="ingest"):
+        return subprocess.run([BINARY, *arguments], env=self.settings(role), capture_output=True, text=True)
+
+    def status(self):
+        return self.run("status", "--server", self.grpc, role="gateway").stdout
 
     def wait_for(self, *nodes):
         for node in nodes:
@@ -196,8 +230,9 @@ def test_nothing_is_lost_or_doubled_when_each_node_is_destroyed_and_an_owner_is_
     writer.goes_on()
 
     def is_member():
-        return paused.address in compose.run("status", "--server", compose.grpc).stdout
+        return paused.address in compose.status()
 
+    assert is_member()
     paused.send_signal(signal.SIGSTOP)
     wait_until(lambda: not is_member())
     writer.goes_on()
@@ -225,7 +260,7 @@ def test_a_standby_takes_over_from_a_paused_controller_and_a_backup_restores_els
     first.send_signal(signal.SIGCONT)
 
     def stands_by():
-        lines = compose.run("status", "--server", compose.grpc).stdout.splitlines()
+        lines = compose.status().splitlines()
         return any(first.address in line and "standby" in line for line in lines)
 
     wait_until(stands_by)
@@ -246,8 +281,34 @@ def test_a_standby_takes_over_from_a_paused_controller_and_a_backup_restores_els
     check(compose, acknowledged)
 
 
+def test_strangers_are_refused_and_prometheus_scrapes_every_node(compose, tmp_path):
+    assert [compose.call("GET", "/", headers=headers)[0] for headers in ({}, compose.login)] == [401, 200]
+    assert "only for the cluster's nodes" in compose.run("status", "--server", compose.controller).stderr
+
+    # Docker's names do not exist here, so a list of the nodes takes their place.
+    config = compose.services["prometheus"]["files"][0]["content"]
+    assert all(role in config for role in ROLES)
+    config = config.replace("    dns_sd_configs:\n", "    static_configs:\n").replace("15s", "1s")
+    lines = [line for line in config.splitlines() if "names:" not in line]
+    lines.insert(lines.index("    static_configs:") + 1, f"      - targets: {[node.metrics for node in compose.nodes]}")
+    (tmp_path / "prometheus.yml").write_text("\n".join(lines))
+    address = free_address()
+    prometheus = subprocess.Popen(["prometheus", f"--web.listen-address={address}", "--log.level=warn"], cwd=tmp_path)
+
+    def nodes_up():
+        with urllib.request.urlopen(f"http://{address}/api/v1/query?query=up==1") as reply:
+            return len(json.load(reply)["data"]["result"])
+
+    try:
+        wait_until(lambda: answers(address, "/-/ready") and nodes_up() == len(ROLES))
+    finally:
+        prometheus.kill()
+        prometheus.wait()
+
+
 def test_the_compose_file_scales_and_opens_only_loopback_ports(services):
     assert all(port["host_ip"] == "127.0.0.1" for service in services.values() for port in service.get("ports", []))
     for role in ROLES:
-        assert not {"container_name", "volumes"} & set(services[role])
+        assert "container_name" not in services[role]
+        assert all(mount["read_only"] for mount in services[role]["volumes"])
         assert all("-" in port["published"] for port in services[role].get("ports", []))

@@ -1,12 +1,16 @@
 """The example clients, which all do the same job and print the same lines."""
 
+import base64
+import json
 import os
 import shutil
+import ssl
 import subprocess
 import sys
+import urllib.request
 
 import pytest
-from conftest import ROOT
+from conftest import ROOT, Cluster
 
 EXAMPLES = ROOT / "examples"
 
@@ -38,10 +42,31 @@ def go(folder):
     return [copy / "main-job"]
 
 
+@pytest.fixture
+def secured(tmp_path_factory):
+    """The gRPC address of a server with TLS and credentials, and the variables that get a client in."""
+    folder = tmp_path_factory.mktemp("secured")
+    server = Cluster(folder, apart=False, environment={"SLUICER_TLS": "on", "SLUICER_ADMIN_PASSWORD": "for-tests"})
+    try:
+        authority, login = folder / "tls/ca.pem", base64.b64encode(b"elastic:for-tests").decode()
+        headers = {"Authorization": f"Basic {login}", "Content-Type": "application/json"}
+        request = urllib.request.Request(f"{server.url}/_security/api_key", b'{"name": "example"}', headers)
+        with urllib.request.urlopen(request, context=ssl.create_default_context(cafile=authority)) as reply:
+            key = json.load(reply)["encoded"]
+        yield server.grpc.replace("https://127.0.0.1", "localhost"), {"SLUICER_CA": authority, "SLUICER_API_KEY": key}
+    finally:
+        server.stop()
+
+
 @pytest.mark.parametrize("build", [python, rust, node, go])
-def test_main_job(server, tmp_path_factory, build):
+def test_main_job(server, secured, tmp_path_factory, build):
     command = build(tmp_path_factory.mktemp("client"))
-    rejected, *others = subprocess.check_output([*command, server.grpc], text=True, timeout=120).splitlines()
+    for address, login in [(server.grpc, {}), secured]:
+        check(subprocess.check_output([*command, address], text=True, timeout=120, env=os.environ | login))
+
+
+def check(printed):
+    rejected, *others = printed.splitlines()
     assert rejected.startswith("rejected:") and "s2 offline" in rejected
     # The cellar read 11.5, 12.5 and 15, and the attic 24 and 27.
     assert others == ["changed: cellar 13", "attic 25.5", "cellar 13"]

@@ -7,7 +7,8 @@ use parking_lot::Mutex;
 use sluicer_catalog::now_millis;
 use sluicer_error::{Error, Result};
 use sluicer_proto::enrich::v1::{self as pb, Phase};
-use sluicer_rpc::error_to_proto;
+use sluicer_rpc::metrics::ENRICH_EXECUTIONS;
+use sluicer_rpc::{CallContext, error_to_proto};
 use tokio::sync::{Semaphore, watch};
 use tokio_util::sync::CancellationToken;
 
@@ -103,7 +104,8 @@ impl Enrich {
     pub fn start_execution(self: &Arc<Self>, policy: &str, order: Order) -> Result<Arc<Execution>> {
         let (execution, earlier) = self.executions.add(policy)?;
         let (enrich, policy, own) = (self.clone(), policy.to_owned(), execution.clone());
-        self.node.spawn(async move {
+        let context = CallContext { deadline: None, ..CallContext::system() };
+        self.node.spawn(context.scope(async move {
             let turn = async {
                 for other in earlier {
                     other.ended().await;
@@ -114,13 +116,13 @@ impl Enrich {
                 None => Ok(Phase::Cancelled),
                 Some(_slot) => {
                     own.state.send_modify(|state| state.set_phase(Phase::Running));
-                    enrich.execute(&policy, order, &own).await
+                    ENRICH_EXECUTIONS.time(enrich.execute(&policy, order, &own)).await
                 }
             };
             let (phase, error) =
                 (outcome.clone().unwrap_or(Phase::Failed).into(), outcome.err().as_ref().map(error_to_proto));
             own.state.send_replace(pb::Execution { phase, error, ..own.describe() });
-        });
+        }));
         Ok(execution)
     }
 }

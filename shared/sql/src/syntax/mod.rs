@@ -81,6 +81,11 @@ pub(crate) fn parse(text: &str, params: usize) -> Result<Statement> {
     parse_tokens(tokenize(text, params)?, |_| Ok(()))
 }
 
+pub(crate) fn count_marks(text: &str) -> Result<usize> {
+    let tokens = tokenize_within(text, None, MAX_TOKENS)?;
+    Ok(tokens.iter().filter(|own| matches!(own.token, Token::Placeholder(_))).count())
+}
+
 /// `prepare` may change a query before its tables are listed.
 pub(crate) fn parse_tokens(
     tokens: Vec<TokenWithSpan>,

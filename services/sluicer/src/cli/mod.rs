@@ -22,6 +22,8 @@ fn command<P: Parser>() -> Command {
     let config = Arg::new(CONFIG)
         .long(CONFIG)
         .value_name("FILE")
+        .help_heading(None)
+        .display_order(0)
         .value_parser(value_parser!(PathBuf))
         .help("A YAML file of flags, such as `data: /srv/sluicer`. Flags and variables win over it");
     P::command().mut_subcommand(SERVE, |serve| serve.arg(config).mut_args(with_variable))

@@ -18,9 +18,9 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::execution_plan::reset_plan_states;
 use datafusion_distributed::{
-    BroadcastExec, DesiredTaskCountEvent, DesiredTaskCountEventResponse as Tasks, DistributedExec, DistributedExt,
-    DistributedLeafExec, RouteTasksEvent, RouteTasksEventResponse, ScaleUpLeafNodeEvent, ScaleUpLeafNodeEventResponse,
-    SessionStateBuilderExt, display_plan_ascii,
+    BroadcastExec, DesiredTaskCountEvent, DesiredTaskCountEventResponse as Tasks, DistributedConfig, DistributedExec,
+    DistributedExt, DistributedLeafExec, RouteTasksEvent, RouteTasksEventResponse, ScaleUpLeafNodeEvent,
+    ScaleUpLeafNodeEventResponse, SessionStateBuilderExt, display_plan_ascii,
 };
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
@@ -67,6 +67,7 @@ impl Stages {
         let config = context.session_config().clone().with_create_default_catalog_and_schema(false);
         let config = config
             .with_extension(Arc::new(crew.clone()))
+            .with_distributed_option_extension(DistributedConfig::default())
             .with_distributed_max_tasks_per_stage(crew.workers.len())?
             .with_distributed_compression(None)?
             .with_distributed_user_codec(Codec::default())

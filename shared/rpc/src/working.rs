@@ -1,13 +1,13 @@
 //! A role's sled store, which is replaced by an empty one whenever it fails.
 //!
-//! sled refuses all work after one failed write, and finds some damage only when it reads the page. It holds nothing
+//! sled refuses all work, or hangs, after one failed write, and finds some damage only when it reads the page. It holds nothing
 //! that a role cannot rebuild or do without, so the cure is always the same. While the disk is full, the new store is
 //! in memory.
 //!
 //! A [`Tree`] stays with the store that it was opened in. So it has all that was put in it, or fails: it never turns
 //! empty. Every call here may wait for the disk.
 
-use std::fs::{self, Permissions};
+use std::fs::{self, File, Permissions};
 use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -43,7 +43,9 @@ struct Current {
 }
 
 struct Generation {
-    db: sled::Db,
+    /// Taken only when it is dropped.
+    db: Option<sled::Db>,
+    path: PathBuf,
     has_failed: AtomicBool,
 }
 
@@ -60,7 +62,7 @@ impl Sled {
         if folder.join(REPLACEMENTS).exists() {
             remove_stores(folder);
         }
-        let open = || Generation::open(sled::Config::new().path(&path));
+        let open = || Generation::open(path.clone(), false);
         let opened = open().or_else(|error| {
             tracing::warn!(path = %path.display(), %error, "rebuilding a sled store that cannot be read");
             remove_stores(folder);
@@ -90,7 +92,7 @@ impl Sled {
     pub fn tree(&self, name: impl AsRef<[u8]>) -> Result<Tree> {
         let open = || {
             let store = self.current()?;
-            Ok(Tree { tree: store.run(|| store.db.open_tree(&name))?, store })
+            Ok(Tree { tree: store.run(|| store.db().open_tree(&name))?, store })
         };
         open().or_else(|_: Error| open())
     }
@@ -102,7 +104,7 @@ impl Sled {
 
     pub fn tree_names(&self) -> Result<Vec<sled::IVec>> {
         let store = self.current()?;
-        Ok(store.db.tree_names().into_iter().filter(|name| *name != store.db.name()).collect())
+        Ok(store.db().tree_names().into_iter().filter(|name| *name != store.db().name()).collect())
     }
 }
 
@@ -118,24 +120,32 @@ impl Tree {
 
     pub fn remove(self) -> Result<()> {
         // To drop a full tree, sled would hold all of it in memory.
-        self.with(|tree| tree.clear().and_then(|()| self.store.db.drop_tree(tree.name()))).map(drop)
+        self.with(|tree| tree.clear().and_then(|()| self.store.db().drop_tree(tree.name()))).map(drop)
     }
 }
 
 impl Generation {
-    fn open(config: sled::Config) -> Result<Arc<Self>> {
-        let db = caught(|| config.cache_capacity(CACHE_BYTES).open().and_then(|db| db.checksum().map(|_| db)))?;
-        Ok(Arc::new(Self { db, has_failed: AtomicBool::new(false) }))
+    fn open(path: PathBuf, is_temporary: bool) -> Result<Arc<Self>> {
+        let config = sled::Config::new().path(&path).temporary(is_temporary).cache_capacity(CACHE_BYTES);
+        let db = caught(|| config.open().and_then(|db| db.checksum().map(|_| db)))?;
+        Ok(Arc::new(Self { db: Some(db), path, has_failed: AtomicBool::new(false) }))
     }
 
     fn temporary_in(parent: &Path) -> Result<Arc<Self>> {
         let private = Permissions::from_mode(0o700);
         let create = |()| tempfile::Builder::new().prefix("sluicer-").permissions(private).tempdir_in(parent);
         let folder = fs::create_dir_all(parent).and_then(create).map_err(failed)?;
-        Self::open(sled::Config::new().path(folder.keep()).temporary(true))
+        Self::open(folder.keep(), true)
+    }
+
+    fn db(&self) -> &sled::Db {
+        self.db.as_ref().expect("it is not dropped yet")
     }
 
     fn run<T>(&self, work: impl FnOnce() -> sled::Result<T>) -> Result<T> {
+        if self.has_failed.load(Ordering::SeqCst) {
+            return Err(failed("it is being replaced"));
+        }
         let outcome = caught(|| match work() {
             // A tree that was removed on purpose says nothing about the store.
             Err(gone @ sled::Error::CollectionNotFound(_)) => Ok(Err(failed(gone))),
@@ -144,8 +154,19 @@ impl Generation {
         outcome.inspect_err(|error| {
             if !self.has_failed.swap(true, Ordering::SeqCst) {
                 tracing::warn!(%error, "replacing a sled store");
+                // It may never close, and must not keep its room on the disk.
+                File::options().write(true).truncate(true).open(self.path.join("db")).ok();
             }
         })?
+    }
+}
+
+impl Drop for Generation {
+    fn drop(&mut self) {
+        // To close, sled waits for its writes, and one that has failed may never end.
+        if let Some(db) = self.db.take_if(|_| *self.has_failed.get_mut()) {
+            std::thread::spawn(move || drop(db));
+        }
     }
 }
 
@@ -197,7 +218,7 @@ mod tests {
         sled.with("t", fails_on_old).unwrap();
 
         assert!(old.has_failed());
-        assert_eq!(old.with(|tree| tree.get("key")).unwrap().unwrap(), "old");
+        assert!(old.with(|tree| tree.get("key")).is_err());
         assert_eq!(sled.with("t", |tree| tree.get("key")).unwrap().unwrap(), "new");
     }
 }

@@ -1,5 +1,6 @@
 """Runs the manual's commands, and checks its links and the command line's help."""
 
+import itertools
 import os
 import re
 import shlex
@@ -75,7 +76,9 @@ def test_every_command_has_examples_and_every_example_parses():
         assert f"sluicer {' '.join(command)}" in text.partition("Examples:")[2], command
         texts.append(text.partition("Examples:")[2])
     for line in re.findall(r"(?:^ *|[|&] )sluicer (.*)", "\n".join(texts).replace("\\\n", ""), re.MULTILINE):
-        words = shlex.split(re.split(r" (?:[<>&|]|#)[<&]? ?(?=[^']*(?:'[^']*'[^']*)*$)", line)[0])
+        words = shlex.shlex(line, posix=True, punctuation_chars=True)
+        words.whitespace_split = True
+        words = itertools.takewhile(lambda word: word not in ("<", "<<", ">", "&", "&&", "|"), words)
         # A wrong word before `--help` is still an error.
         done = sluicer(*(word.replace("$role", "query") for word in words), "--help")
         assert done.returncode == 0, line + done.stderr

@@ -62,6 +62,7 @@ def test_pipeline_cases_from_opensearch(peer, server):
         for results in zip(peer.ok(*request)["docs"], server.ok(*request)["docs"], strict=True):
             assert not list(runner["differences"](*map(runner["outcome"], results), case["ignore"])), case["entry"]
     assert row(migrate(peer.url, server, "--indices", "nothing-*"), "pipeline") == [0, len(pipelines), 0, 0]
+    peer.ok("DELETE", "_ingest/pipeline/filebeat*")
 
 
 def test_indices_and_documents_from_opensearch(peer, server):

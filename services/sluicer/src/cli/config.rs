@@ -36,7 +36,8 @@ enum Repeated {
 impl<'a> Flags<'a> {
     fn find(&self, key: &str) -> Result<(&'a Arg, &'a str), String> {
         let flags = self.0.get_arguments().filter_map(|flag| Some((flag, flag.get_long()?)));
-        let (flags, wanted): (Vec<_>, _) = (flags.filter(|(_, long)| *long != CONFIG).collect(), key.replace('_', "-"));
+        let (flags, wanted): (Vec<_>, _) =
+            (flags.filter(|(_, long)| ![CONFIG, ONLY_A_FLAG].contains(long)).collect(), key.replace('_', "-"));
         if let Some(found) = flags.iter().find(|(_, long)| *long == wanted) {
             return Ok(*found);
         }

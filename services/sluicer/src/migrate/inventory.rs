@@ -106,7 +106,7 @@ impl Inventory {
                 self.add(Kind::EnrichPolicy.named(text(&options["name"])), json!({policy_type: kept}));
             }
         }
-        for transform in items(&self.list(source, &["_transform"], "size=10000").await?["transforms"]) {
+        for transform in items(&self.list(source, &["_transform", "_all"], "size=10000").await?["transforms"]) {
             self.add(Kind::Transform.named(text(&transform["id"])), transform.clone());
         }
         Ok(())

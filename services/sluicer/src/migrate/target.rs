@@ -69,14 +69,14 @@ impl Target {
 
     async fn indices_and_aliases(&self) -> Result<Objects> {
         let mut objects = Objects::new();
-        // A stream's newest index comes last, and stands for it.
+        // A stream's newest index comes last, and stands for it. Only older ones may have some of its dynamic fields.
         for index in self.indices(["*"]).await? {
             let (key, settings) = (holder(&index), parse(&index.settings)?);
             for alias in &index.aliases {
                 objects.entry(Kind::Alias.named(&alias.name)).or_default()[&key.name] = parse(&alias.definition)?;
             }
             let settings = Value::from_iter(COMPARED_SETTINGS.map(|name| (name, settings[name].clone())));
-            objects.insert(key, json!({"settings": settings, "mappings": parse(&index.mapping)?}));
+            overlay(objects.entry(key).or_default(), json!({"settings": settings, "mappings": parse(&index.mapping)?}));
         }
         for stream in
             call!(self, IndexServiceClient.list_data_streams(pb::ListDataStreamsRequest::default()))?.data_streams
@@ -206,6 +206,15 @@ impl Target {
         let request = pb::SimulatePipelineRequest { definition: trial.to_string(), ..Default::default() };
         let docs = call!(self, PipelineServiceClient.simulate_pipeline(request))?.docs;
         Ok(!docs.concat().contains("_database_unavailable_"))
+    }
+}
+
+fn overlay(below: &mut Value, above: Value) {
+    match (below, above) {
+        (Value::Object(below), Value::Object(above)) => {
+            above.into_iter().for_each(|(key, value)| overlay(below.entry(key).or_insert(Value::Null), value));
+        }
+        (below, above) => *below = above,
     }
 }
 

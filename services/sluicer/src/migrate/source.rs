@@ -115,6 +115,9 @@ impl Source {
                 "{} wants valid credentials. Give --from-user and SLUICER_FROM_PASSWORD, or SLUICER_FROM_API_KEY",
                 self.url
             ),
+            _ if status.is_redirection() => {
+                bail!("{} redirects elsewhere. Give --from the REST address itself", self.url)
+            }
             _ => Err(Refusal::new(status, &body).into()),
         }
     }

@@ -42,12 +42,10 @@ const COMMITS: [(Commit, &[Kind]); 18] = [
 const PLACES: u64 = 2 * COMMITS.len() as u64;
 const TROUBLES: [Trouble; 5] =
     [Trouble::Fails, Trouble::Stalls, Trouble::FillsUp, Trouble::FailsAfterSucceeding, Trouble::SucceedsLate];
-/// A run waits much of the time.
-const RUNS_FOR_EACH_CORE: usize = 3;
 
 #[test]
 fn nothing_is_lost_on_either_side_of_any_commit() {
-    run_all(0..PLACES);
+    run_all(0..PLACES, 2);
 }
 
 /// What has really happened.
@@ -58,7 +56,7 @@ struct Tally {
     failed_seeds: Vec<u64>,
 }
 
-pub fn run_all(seeds: Range<u64>) {
+pub fn run_all(seeds: Range<u64>, runs_for_each_core: usize) {
     let (origin, started) = (Server::started(), Instant::now());
     let mut client = Client::set_up(&origin, "sales", 0);
     client.take(&origin, &[Upload, Write, Seal, Write]);
@@ -75,7 +73,7 @@ pub fn run_all(seeds: Range<u64>) {
             }
         }
     };
-    let workers = RUNS_FOR_EACH_CORE * thread::available_parallelism().map_or(1, usize::from);
+    let workers = runs_for_each_core * thread::available_parallelism().map_or(1, usize::from);
     thread::scope(|scope| (0..workers).for_each(|_| drop(scope.spawn(work))));
 
     let Tally { crashes, troubles, failed_seeds } = tally.into_inner();

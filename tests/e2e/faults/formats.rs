@@ -11,6 +11,7 @@ use sluicer_proto::transform::v1::{ListRunsRequest, RunState, StartRunRequest, s
 
 use super::client::sources;
 use super::server::{Server, copy_folder, eventually, load};
+use crate::support::basic;
 
 #[test]
 fn every_sample_opens_whole_and_takes_changes() {
@@ -27,6 +28,9 @@ fn every_sample_opens_whole_and_takes_changes() {
         let task = format!("GET /_tasks/{}", fs::read_to_string(sample.join("task")).unwrap().trim());
         expect(&server, &task, Value::Null, "/response/created", 2);
         check_definitions(&server);
+        if let Ok(key) = fs::read_to_string(sample.join("key")) {
+            check_access(&server, key.trim());
+        }
         check_rows(&server);
         check_transforms(&server);
         check_tables(&server);
@@ -64,6 +68,13 @@ fn check_definitions(server: &Server) {
         if reply["docs"][0]["doc"]["_source"]["in"]["town"] == "Bergen" { Ok(()) } else { Err("it is not live".into()) }
     });
     assert!(server.web.ok("GET", "/ui/dashboards", "").to_string().contains("Takings"));
+}
+
+fn check_access(server: &Server, key: &str) {
+    for credentials in [basic("ann", "only for this sample"), format!("ApiKey {key}")] {
+        let status = |index| server.rest.with(&credentials).call("GET", &format!("/{index}/_count"), "").0;
+        assert_eq!(["logs", "sales"].map(status), [200, 403]);
+    }
 }
 
 fn column(server: &Server, index: &str, field: &str) -> Vec<f64> {

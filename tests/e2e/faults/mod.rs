@@ -26,6 +26,7 @@ fn setting<T: FromStr>(variable: &str) -> Option<T> {
 #[ignore = "takes minutes"]
 fn long_run() {
     let first = setting("SLUICER_SEED").unwrap_or(0);
-    crashes::run_all(first..first + setting("SLUICER_SEEDS").unwrap_or(1_000));
+    // With a release build, a run waits most of the time.
+    crashes::run_all(first..first + setting("SLUICER_SEEDS").unwrap_or(1_000), 6);
     kills::run(first, setting("SLUICER_KILLS").unwrap_or(100));
 }

@@ -83,6 +83,11 @@ client run
 client deploy --location lake
 curl -sS --fail-with-body -d 'title=Takings' "$(address Web)/ui/dashboard/save"
 
+# A role, a user and an API key, which the first sample lacks
+rest PUT /_security/role/reader '{"cluster": ["manage_own_api_key"], "indices": [{"names": ["logs"], "privileges": ["read"]}]}'
+rest PUT /_security/user/ann '{"password": "only for this sample", "roles": ["reader"]}'
+rest POST /_security/api_key '{"name": "reports"}' -u 'ann:only for this sample' | sed 's/.*"encoded":"\([^"]*\).*/\1/' >"$sample/key"
+
 # sled writes in the background.
 sleep 1
 cp -r data "$sample"

@@ -182,16 +182,18 @@ fn each_refusal_names_its_limit() {
     server.rest.ok("PUT", "/t/_doc/1", json!({"n": 0, "text": "x".repeat(MB)}));
     server.rest.ok("PUT", "/t/_doc/2", json!({"n": 1e9}));
 
-    server.refuses("POST", "/t/_doc", nested("{\"a\":", "1", "}", 100_000), "200");
+    server.refuses("POST", "/t/_doc", nested("{\"a\":", "1", "}", 100_000), "(200)");
     server.refuses("POST", "/t/_doc", nested("{\"a\":", "1", "}", 30), "depth [20]");
     let query = |depth| format!("{{\"query\":{}}}", nested("{\"bool\":{\"must\":", "{\"match_all\":{}}", "}}", depth));
-    server.refuses("POST", "/t/_search", query(100_000), "127");
-    server.refuses("POST", "/t/_search", query(40), "30");
+    server.refuses("POST", "/t/_search", query(100_000), "(200)");
+    server.refuses("POST", "/t/_search", query(40), "maximum, 30");
     let script = json!({"script": {"source": nested("(", "1", ")", 20_000)}});
-    server.refuses("POST", "/_scripts/painless/_execute", script, "levels");
+    server.refuses("POST", "/_scripts/painless/_execute", script, "nested too deeply");
     let deep_sql = format!("SELECT {}", nested("(", "1", ")", 5000));
-    server.refuses("POST", "/_sql", json!({"query": deep_sql}), "64");
-    assert!(server.web.ok("POST", "/query/sql", json!({"sql": deep_sql}))["exceptions"].to_string().contains("64"));
+    server.refuses("POST", "/_sql", json!({"query": deep_sql}), "[64] levels");
+    assert!(
+        server.web.ok("POST", "/query/sql", json!({"sql": deep_sql}))["exceptions"].to_string().contains("[64] levels")
+    );
 
     let fields: Value = (0..100_000).map(|number| (format!("f{number}"), number)).collect();
     server.refuses("POST", "/t/_doc", fields, "total fields [1000]");

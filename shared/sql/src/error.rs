@@ -7,6 +7,8 @@ use datafusion::sql::sqlparser::parser::ParserError;
 use sluicer_error::{Error, Kind};
 use sluicer_files::nearest;
 
+use crate::syntax::MAX_NESTING;
+
 /// The statement is well formed, but cannot be run on these indices.
 pub(crate) fn verification(reason: impl Into<String>) -> Error {
     Error::invalid("verification_exception", reason)
@@ -46,7 +48,9 @@ pub(crate) fn into_plan(error: Error) -> DataFusionError {
 pub(crate) fn from_parser(error: ParserError) -> Error {
     match error {
         ParserError::TokenizerError(reason) | ParserError::ParserError(reason) => parsing(reason),
-        ParserError::RecursionLimitExceeded => parsing("the statement is nested too deeply"),
+        ParserError::RecursionLimitExceeded => {
+            parsing(format!("the statement is nested more than [{MAX_NESTING}] levels deep"))
+        }
     }
 }
 

@@ -204,6 +204,7 @@ async fn integers_and_decimals_never_wrap_around() {
         "SELECT n - 2 FROM @",
         "SELECT n * 2 FROM @",
         "SELECT -(n - 1) FROM @",
+        "SELECT histogram(n, 10) FROM @",
         "SELECT abs(n - 1) FROM @",
         "SELECT (n - 1) / -1 FROM @",
         "SELECT CAST(i AS INT) * CAST(2000000000 AS INT) FROM @",
@@ -238,6 +239,7 @@ async fn a_result_that_fits_is_exact_whatever_its_terms_pass_through() {
     for (text, expected) in [
         ("SELECT n - 1 FROM @ ORDER BY i", &[most - 1, most - 2, i64::MIN, -most][..]),
         ("SELECT sum(n) FROM @", &[0]),
+        ("SELECT length(t || t) + 0 AS x FROM (VALUES ('a')) v(t) GROUP BY ROLLUP (t || t) ORDER BY x LIMIT 1", &[2]),
         ("SELECT sum(n) FROM @ WHERE i < 3 GROUP BY i / 9", &[most - 1]),
         (&format!("SELECT sum(DISTINCT n), count(DISTINCT i) FROM {twice}"), &[0]),
         (&windowed("sum(n)", "BETWEEN 2 PRECEDING AND 2 FOLLOWING"), &[most - 1, 0, 0, -most]),

@@ -175,6 +175,14 @@ impl ScalarUDFImpl for Limited {
         self.inner.name()
     }
 
+    /// That of what it stands in for, since later nodes of a plan know a column by it.
+    fn schema_name(&self, args: &[Expr]) -> Result<String> {
+        match args {
+            [joined] if self.name() == "greatest" => Ok(joined.schema_name().to_string()),
+            _ => self.inner.schema_name(args),
+        }
+    }
+
     fn signature(&self) -> &Signature {
         self.inner.signature()
     }

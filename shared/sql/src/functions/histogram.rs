@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, AsArray};
+use datafusion::arrow::array::{ArrayRef, ArrowNativeTypeOp, AsArray};
 use datafusion::arrow::datatypes::{
     DataType, Float64Type, Int64Type, IntervalMonthDayNano, IntervalUnit, TimeUnit, TimestampMillisecondType,
 };
@@ -53,8 +53,8 @@ impl ScalarUDFImpl for Histogram {
         let values = values.to_array(call.number_rows)?;
         let buckets: ArrayRef = match *width {
             ScalarValue::Int64(Some(width @ 1..)) => {
-                let floor = |value: i64| value.saturating_sub(value.rem_euclid(width));
-                Arc::new(values.as_primitive::<Int64Type>().unary::<_, Int64Type>(floor))
+                let floor = |value: i64| value.sub_checked(value.rem_euclid(width));
+                Arc::new(values.as_primitive::<Int64Type>().try_unary::<_, Int64Type, _>(floor)?)
             }
             ScalarValue::Float64(Some(width)) if width > 0.0 => {
                 let floor = |value: f64| (value / width).floor() * width;

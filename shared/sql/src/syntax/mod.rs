@@ -31,7 +31,7 @@ const MAX_BYTES: usize = 1 << 20;
 /// Constants and commas do not count, since they make a tree wider but not deeper.
 const MAX_TOKENS: usize = 20_000;
 const MAX_BRACKETS: usize = 1000;
-const MAX_NESTING: usize = 64;
+pub(crate) const MAX_NESTING: usize = 64;
 /// Where the parser fails to read one of these by its own grammar, it tries again as a plain call. So each level of
 /// them can double the time.
 const READ_TWICE: &str = "array case cast ceil convert extract floor map not overlay position prior safe_cast substr \

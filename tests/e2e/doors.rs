@@ -234,6 +234,10 @@ async fn only_nodes_that_have_the_clusters_secret_reach_a_node() {
     assert!(call_as_system(&gateway.printed["gRPC"], None).await.is_err());
     fails(folder.path(), &format!("status --server {node} PASSWORD={SECRET}"), "only for the cluster's nodes");
     succeeds(folder.path(), &format!("health --server {node}"));
+    for secret in [String::new(), SECRET.to_uppercase()] {
+        let line = format!("serve --role gateway --controller {node} CLUSTER_SECRET={secret}");
+        fails(folder.path(), &line, "every node needs the same SLUICER_CLUSTER_SECRET");
+    }
 }
 
 #[tokio::test]

@@ -17,7 +17,7 @@ pub use client::Catalog;
 pub use enrich::EnrichTable;
 pub use follower::Follower;
 pub use index::{Alias, Dropped, IndexRecord, Staged, new_uuid, now_millis};
-pub use member::{HEARTBEAT, Membership};
+pub use member::{HEARTBEAT, Membership, until_distrusted};
 pub use resolve::{Resolved, WriteTarget, selector};
 pub use script::ScriptRecord;
 pub use settings::ClusterSettings;

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use futures::future::select_ok;
-use sluicer_error::{Error, Result};
+use futures::stream::{FuturesUnordered, StreamExt};
+use sluicer_error::{Error, Kind, Result};
 use sluicer_proto::internal::controller::v1::RenewLeaseRequest;
 use sluicer_proto::internal::controller::v1::catalog_service_client::CatalogServiceClient;
 use sluicer_rpc::{Member, Node, Peers, Roster, from_status};
@@ -103,6 +104,23 @@ pub(crate) async fn find_controller(peers: &Peers) -> Result<Peers> {
         return Err(nobody());
     }
     timeout(SILENCE, select_ok(candidates.into_iter().map(ask))).await.map_err(|_| nobody())?.map(|(found, _)| found)
+}
+
+/// Ends only if this node and a controller do not trust each other, with the reason.
+pub async fn until_distrusted(peers: &Peers) -> Error {
+    loop {
+        let ask = async |candidate: Peers| {
+            timeout(SILENCE, renew_lease(&candidate, peers.minimum_catalog_version())).await.ok()?.err()
+        };
+        let candidates = peers.possible_controllers().await.unwrap_or_default();
+        let mut errors: FuturesUnordered<_> = candidates.into_iter().map(ask).collect();
+        while let Some(error) = errors.next().await {
+            if let Some(error) = error.filter(|error| error.kind() == Kind::Unauthenticated) {
+                return error;
+            }
+        }
+        sleep(HEARTBEAT).await;
+    }
 }
 
 /// Ends when the controller fails, falls silent or steps down.

@@ -88,10 +88,23 @@ impl Link {
             Some(Err(error)) => {
                 let causes =
                     || std::iter::successors(Some(&error as &(dyn StdError + 'static)), |&error| error.source());
-                Err(lost(&causes().last().unwrap_or(&error), !causes().any(|cause| cause.is::<ConnectError>())))
+                let cause = causes().last().unwrap_or(&error);
+                let is_unsent = causes().any(|cause| cause.is::<ConnectError>());
+                // That is how TLS fails. Only an address that the operator gave is sure to be meant for this cluster.
+                let fails_tls = causes().filter_map(|cause| cause.downcast_ref()).any(is_invalid_data);
+                if is_unsent && fails_tls && self.addressee.is_none() {
+                    let reason =
+                        format!("the node at {} cannot prove that it is of this cluster: {cause}", self.address);
+                    return Ok(status(Error::new(Kind::Unauthenticated, "security_exception", reason)).into_http());
+                }
+                Err(lost(cause, !is_unsent))
             }
         }
     }
+}
+
+fn is_invalid_data(error: &std::io::Error) -> bool {
+    error.kind() == std::io::ErrorKind::InvalidData
 }
 
 /// A reply that ends with a proper status if its node is lost halfway.

@@ -105,9 +105,18 @@ impl Server {
         let folders = folders.with_store(&config.store_url, peers.is_alone())?;
         let node = |role: Role| Node::new(role, config.clone(), peers.clone());
         let nodes: Vec<Node> = peers.own().roles.iter().copied().map(node).collect();
-        let catalog = match nodes[0].role() {
-            Role::Controller => sluicer_controller::start(nodes[0].clone(), joins).await?,
-            _ => Catalog::connect(nodes[0].clone()).await,
+        let connected = async {
+            match nodes[0].role() {
+                Role::Controller => sluicer_controller::start(nodes[0].clone(), joins).await,
+                _ => Ok(Catalog::connect(nodes[0].clone()).await),
+            }
+        };
+        let catalog = tokio::select! {
+            catalog = connected => catalog?,
+            // A standby would otherwise take the controller for dead, and take the catalog from it.
+            error = sluicer_catalog::until_distrusted(&peers), if joins => {
+                bail!("cannot join: every node needs the same SLUICER_CLUSTER_SECRET or --node-ca ({error})")
+            }
         };
         if joins && !folders.is_empty() {
             sluicer_controller::check_shared_store(&config.store_url).await?;

@@ -86,7 +86,7 @@ async fn enrich_shows_nobody_an_index_that_they_may_not_read() {
         ("/.enrich-*/_search", json!({})),
     ];
     for (path, body) in trials {
-        let shows = |rest: &Rest| rest.ok("POST", path, &body).to_string().contains("90000");
+        let shows = |rest: &Rest| rest.call("POST", path, &body).1.to_string().contains("90000");
         assert!(shows(admin) && !shows(&ann), "{path}");
     }
     let mut enrich = EnrichServiceClient::new(server.channel().await);

@@ -25,7 +25,7 @@ fn no_way_of_reading_shows_another_index_or_that_it_exists() {
     {
         assert!(mentions_pay(&server.admin, "GET", path, "") && !mentions_pay(&ann, "GET", path, ""), "{path}");
     }
-    for path in ["/tables", "/schemas", "/ui/"] {
+    for path in ["/tables", "/schemas", "/ui/", "/ui/explore"] {
         let mentions = |user| mentions_pay(&server.web(user), "GET", path, "");
         assert!(mentions("elastic") && !mentions("ann"), "{path}");
     }
@@ -90,6 +90,23 @@ fn each_write_needs_its_own_privilege_wherever_pipelines_send_it() {
     let ann = server.user("ann", "", &[("*", "read"), ("mine", "delete")]);
     assert_eq!(ann.ok("POST", "/*/_delete_by_query", json!({"query": {"term": {"who": "ann"}}}))["deleted"], 1);
     assert_eq!(server.admin.count("pay"), 1);
+}
+
+#[test]
+fn a_table_has_the_privileges_of_its_index() {
+    let server = Server::secured();
+    server.user("ann", "", &[("mine", "create_index index"), ("pay", "all")]);
+    server.user("bob", "", &[("mine", "delete"), ("pay", "all")]);
+    let (ann, bob) = (server.web("ann"), server.web("bob"));
+    let schema = json!({"schemaName": "Mine", "dimensionFieldSpecs": [{"name": "who", "dataType": "STRING"}]});
+    for (path, body) in [("/schemas", schema), ("/tables", json!({"tableName": "Mine", "tableType": "OFFLINE"}))] {
+        assert_eq!([&bob, &ann].map(|user| user.call("POST", path, &body).0), [403, 200], "{path}");
+    }
+    let upload =
+        |user: &Rest| user.upload("/ingestFromFile?tableNameWithType=Mine_OFFLINE", "a.json", br#"{"who": "x"}"#).0;
+    assert_eq!(([&bob, &ann].map(upload), server.admin.count("mine")), ([403, 200], 1));
+    assert_eq!([&ann, &bob].map(|user| user.call("DELETE", "/segments/Mine?type=OFFLINE", "").0), [403, 200]);
+    assert_eq!((server.admin.count("mine"), ann.call("DELETE", "/tables/Mine", "").0), (0, 403));
 }
 
 #[test]

@@ -20,6 +20,8 @@ const OWN_ROUTES: [&str; 4] = [
     "/_security/user/_has_privileges",
     "/_security/user/{name}/_has_privileges",
 ];
+/// These only say that Sluicer lacks them.
+const LACKING: [&str; 2] = ["/_sql/translate", "/_sql/async"];
 const FLIGHT_SERVICE: &str = "arrow.flight.protocol.FlightService";
 const FLIGHT_RPCS: &str =
     "Handshake ListFlights GetFlightInfo PollFlightInfo GetSchema DoGet DoPut DoExchange DoAction ListActions";
@@ -76,6 +78,8 @@ async fn every_rpc_refuses_strangers_and_users_without_the_privilege() {
 fn filled(pattern: &str) -> String {
     let fill = |segment| match segment {
         "{choice}" | "{node}" => "_all",
+        "{metric}" => "docs",
+        "{block}" => "write",
         _ if str::starts_with(segment, '{') => "x",
         _ => segment,
     };
@@ -85,6 +89,7 @@ fn filled(pattern: &str) -> String {
 /// A gateway refuses a request that it cannot turn into an RPC. One of these bodies gets each route past that.
 fn bodies() -> Vec<String> {
     let bodies = [
+        json!({"resourceLogs": [{"scopeLogs": [{"logRecords": [{}]}]}]}),
         json!({}),
         json!({"ids": ["1"]}),
         json!({"docs": [{"_index": "x", "_id": "1"}]}),
@@ -98,28 +103,22 @@ fn bodies() -> Vec<String> {
         json!({"roles": []}),
         json!({"password": "123456"}),
         json!({"rows": [{}]}),
-        json!({"resourceLogs": [{"scopeLogs": [{"logRecords": [{}]}]}]}),
+        json!({"policy": {}}),
     ];
     let lines = ["", "{\"index\": {\"_index\": \"x\"}}\n{}\n", "{}\n{}\n"];
-    lines.map(String::from).into_iter().chain(bodies.map(|body| body.to_string())).collect()
+    bodies.map(|body| body.to_string()).into_iter().chain(lines.map(String::from)).collect()
 }
 
-/// The statuses of all the tries, of which a refusal for the request's form is left out.
-fn statuses(rest: &Rest, method: &str, path: &str) -> Vec<u16> {
-    let (bodies, mut statuses) = (bodies(), Vec::new());
-    let queries = ["", "?requests_per_second=1", "?sql=x", "?segments=x", "?tableNameWithType=x_OFFLINE"];
-    for (query, body) in queries.iter().flat_map(|query| bodies.iter().map(move |body| (query, body))) {
-        let path = format!("{path}{query}");
-        statuses.push(match path.starts_with("/ingestFromFile") && method == "POST" {
-            true => rest.upload(&path, "x.json", b"{}").0,
-            false => rest.exchange(method, &path, body.as_bytes()).unwrap().0,
-        });
-        statuses.retain(|status| *status != 400);
-        if !statuses.is_empty() {
-            break;
-        }
-    }
-    statuses
+/// The status of the first try that is not refused for its form.
+fn status(rest: &Rest, method: &str, path: &str) -> Option<u16> {
+    let queries =
+        "requests_per_second=1 sql=x type=OFFLINE tableNameWithType=x_OFFLINE filter_path=metadata.stored_scripts";
+    let paths = [path.into()].into_iter().chain(queries.split(' ').map(|query| format!("{path}?{query}")));
+    let send = |path: &str, body: String| match path.starts_with("/ingestFromFile") && method == "POST" {
+        true => rest.upload(path, "x.json", b"{}").0,
+        false => rest.exchange(method, path, body.as_bytes()).unwrap().0,
+    };
+    paths.flat_map(|path: String| bodies().into_iter().map(move |body| send(&path, body))).find(|status| *status != 400)
 }
 
 #[test]
@@ -132,8 +131,9 @@ fn every_rest_route_refuses_strangers_and_users_without_the_privilege() {
         let path = filled(pattern);
         assert_eq!(stranger.exchange(method, &path, b"").unwrap().0, 401, "{method} {pattern}");
         if !OWN_ROUTES.contains(pattern) {
-            let statuses = statuses(&nobody, method, &path);
-            open.extend((statuses != [403]).then(|| format!("{method} {pattern} {statuses:?}")));
+            let expected = (!LACKING.iter().any(|prefix| pattern.starts_with(prefix))).then_some(403);
+            let status = status(&nobody, method, &path);
+            open.extend((status != expected).then(|| format!("{method} {pattern} {status:?}")));
         }
     }
     assert!(open.is_empty(), "{open:#?}");
@@ -165,8 +165,8 @@ async fn of_the_web_port_only_the_health_check_and_the_login_page_are_open() {
         }
         for method in ["GET", "POST", "PUT", "DELETE"] {
             assert_eq!(stranger.exchange(method, &path, b"").unwrap().0, 401, "{method} {pattern}");
-            let statuses = if path == "/ui/logout" { continue } else { statuses(&nobody, method, &path) };
-            open.extend((statuses != [403] && statuses != [405]).then(|| format!("{method} {pattern} {statuses:?}")));
+            let status = if path == "/ui/logout" { continue } else { status(&nobody, method, &path) };
+            open.extend((!matches!(status, Some(403 | 405))).then(|| format!("{method} {pattern} {status:?}")));
         }
     }
     assert!(open.is_empty(), "{open:#?}");

@@ -59,7 +59,11 @@ impl Saved {
 
     /// In the order of their titles.
     pub async fn list(node: &Node, kind: SavedKind) -> Result<Vec<Self>> {
-        let mut found = Self::find(node, json!({"term": {"kind": kind}})).await?;
+        let mut found = match Self::find(node, json!({"term": {"kind": kind}})).await {
+            // A user who may not read what is saved can still explore.
+            Err(error) if error.error_type() == "security_exception" => Vec::new(),
+            found => found?,
+        };
         found.sort_by_key(|saved| saved.title.to_lowercase());
         Ok(found)
     }

@@ -131,7 +131,6 @@ pub fn head(title: &str) -> Markup {
             link rel="stylesheet" href=(address("console.css"));
             // Not deferred, so that the theme is set before anything is painted.
             script src=(address("console.js")) {}
-            script defer src=(address("charts.js")) {}
         }
     }
 }
@@ -148,6 +147,7 @@ impl IntoResponse for Page {
                     main #main tabindex="-1" { (self.heading()) (self.body) }
                     div #toast aria-live="polite" {}
                     div #tip hidden {}
+                    script defer src=(address("charts.js")) {}
                     dialog #confirm aria-labelledby="question" {
                         form.stack method="dialog" {
                             p #question {}

@@ -1,4 +1,5 @@
-//! The broker's routes. As in Pinot, a query that fails is answered with status 200 and its `exceptions`.
+//! The broker's routes. As in Pinot, a query that fails is answered with status 200 and its `exceptions`, unless
+//! the caller lacks a privilege.
 
 use std::collections::BTreeMap;
 use std::time::Instant;
@@ -66,6 +67,9 @@ async fn answer(node: Node, headers: HeaderMap, request: ExecuteSqlRequest) -> R
         Some(_) => Err(Error::unsupported("databases other than [default]")),
         None => run(&node, request).await,
     };
+    if let Some(refusal) = outcome.as_ref().err().filter(|error| error.error_type() == "security_exception") {
+        return Err(refusal.clone().into());
+    }
     let (code, summary) = (outcome.as_ref().map_or_else(error_code, |_| -1), summary(&outcome, started).to_string());
     let body = match outcome {
         Ok(Outcome { columns, rows, .. }) => {

@@ -198,7 +198,7 @@ impl Target {
                 return Ok(());
             }
             let staging = catalog.get::<IndexRecord>(&self.name)?.filter(|staging| staging.uuid == self.uuid);
-            let found = staging.zip(find(catalog, &record.definition, Privilege::Write)?);
+            let found = staging.zip(find(catalog, &record.definition, Privilege::Delete)?);
             let (staging, old) = found.ok_or_else(|| Error::unavailable("an index was deleted during the rebuild"))?;
             let IndexRecord { uuid, mapping, shards, .. } = IndexRecord::clone(&staging);
             replace(

@@ -56,7 +56,7 @@ impl Passwords {
 
     /// With no `hash`, since there is no such user, it takes as long to say no as it would otherwise.
     pub async fn verify(&self, hash: Option<&str>, username: &str, password: &str) -> Result<bool> {
-        let parts = [hash.unwrap_or(username), "\0", password];
+        let parts = [hash.unwrap_or_default(), "\0", username, "\0", password];
         let key: [u8; 32] = parts.iter().fold(Sha256::new(), Digest::chain_update).finalize().into();
         let known = || self.right.get(&key).map(|()| true).or_else(|| self.wrong.get(&key).map(|()| false));
         if let Some(verdict) = known() {

@@ -47,7 +47,7 @@ async fn indices(node: &Node) -> Result<Vec<Index>> {
     Ok(indices)
 }
 
-/// A part whose service is away says so, and the rest is still shown.
+/// A part whose service is away says so, and the rest is still shown. One that the user may not see is left empty.
 async fn page(node: State<Node>, Extension(meter): Extension<Arc<Mutex<Meters>>>) -> Page {
     let (indices, pipelines, policies, transforms, failed, cluster) = tokio::join!(
         indices(&node),
@@ -64,7 +64,8 @@ async fn page(node: State<Node>, Extension(meter): Extension<Arc<Mutex<Meters>>>
         transforms.as_ref().err(),
         failed.as_ref().err(),
     ];
-    let problem = errors.into_iter().flatten().next().map(ui::problem);
+    let problem =
+        errors.into_iter().flatten().find(|error| error.error_type() != "security_exception").map(ui::problem);
     let rates = indices.as_ref().map(|indices| meter.lock().look(Instant::now(), indices)).unwrap_or_default();
     let stores = flow::stores(indices.as_deref().unwrap_or_default());
     let graph = flow::graph(

@@ -114,13 +114,17 @@ fn stages(rest: &Rest, query: &str) -> String {
     row.map_or(String::new(), |row| row[1].as_str().unwrap().into())
 }
 
-#[track_caller]
-fn run_pivot(rest: &Rest, id: &str) {
+fn start_pivot(rest: &Rest, id: &str) {
     let pivot =
         json!({"group_by": {"key": {"terms": {"field": "key"}}}, "aggs": {"total": {"sum": {"field": "cost"}}}});
     let definition = json!({"source": {"index": "events"}, "dest": {"index": id}, "pivot": pivot});
     rest.ok("PUT", &format!("/_transform/{id}"), definition);
-    assert_eq!(rest.run_transform(id)["stats"]["documents_processed"], live().count());
+    rest.ok("POST", &format!("/_transform/{id}/_start"), "");
+}
+
+#[track_caller]
+fn check_pivot(rest: &Rest, id: &str) {
+    assert_eq!(rest.wait_for_transform(id)["stats"]["documents_processed"], live().count());
     let totals = sql(rest, &format!("SELECT CAST(total AS LONG) FROM {id} ORDER BY key"));
     assert_eq!(totals, for_each_key(|key| json!([total(key)])));
 }
@@ -176,7 +180,8 @@ fn searches_and_transforms_give_what_one_node_gives() {
     let refusal = alike(rest, || json!(rest.call("POST", "/events/_search", &failing)));
     assert_eq!([&refusal[0], &refusal[1]["error"]["root_cause"][0]["type"]], [&json!(400), &json!("script_exception")]);
 
-    run_pivot(rest, "totals");
+    start_pivot(rest, "totals");
+    check_pivot(rest, "totals");
     let latest = json!({"source": {"index": "events"}, "latest": {"unique_key": ["key"], "sort": "at"}});
     let preview = alike(rest, || rest.ok("POST", "/_transform/_preview", &latest)["preview"].take());
     assert_eq!(each(&preview, "/n"), for_each_key(|key| json!(of_key(key).next_back())));
@@ -297,6 +302,8 @@ fn a_worker_that_is_killed_or_paused_during_a_query_takes_nothing_from_the_answe
     let rest = &fleet.rest;
     for ((node, is_killed), left) in fleet.with_role("query").zip([true, false]).zip([3, 2]) {
         assert!(shares(rest, totals_search()).contains_key(&node.id));
+        let pivot = &format!("totals{left}");
+        start_pivot(rest, pivot);
         node.signal("STOP");
         std::thread::scope(|scope| {
             // The gateway takes the nodes in turn, so that most of these have a coordinator that stays.
@@ -304,7 +311,7 @@ fn a_worker_that_is_killed_or_paused_during_a_query_takes_nothing_from_the_answe
                 scope.spawn(|| check_totals(&search(rest, &totals_search())));
                 scope.spawn(|| assert_eq!(sql(rest, TOTALS), for_each_key(|key| json!([key, total(key)]))));
             }
-            scope.spawn(move || run_pivot(rest, &format!("totals{left}")));
+            scope.spawn(|| check_pivot(rest, pivot));
             if is_killed {
                 std::thread::sleep(Duration::from_secs(1));
                 node.signal("KILL");

@@ -91,6 +91,10 @@ impl Rest {
     /// Starts a batch transform, waits for it to finish, and returns its statistics.
     pub fn run_transform(&self, id: &str) -> Value {
         self.ok("POST", &format!("/_transform/{id}/_start"), "");
+        self.wait_for_transform(id)
+    }
+
+    pub fn wait_for_transform(&self, id: &str) -> Value {
         for _ in 0..60_000 {
             let stats = self.ok("GET", &format!("/_transform/{id}/_stats"), "")["transforms"][0].take();
             assert_ne!(stats["state"], "failed", "{stats}");

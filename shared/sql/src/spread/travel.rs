@@ -37,8 +37,8 @@ use crate::window::{CountWindowExec, functions_of};
 
 static BASE: LazyLock<SessionState> = LazyLock::new(base_state);
 
-/// These share state between their inputs, or run one of them many times.
-const BOUND_STEPS: [&str; 3] = ["AnalyzeExec", "RecursiveQueryExec", "ScalarSubqueryExec"];
+/// These share state with the steps below them.
+const BOUND_STEPS: [&str; 2] = ["AnalyzeExec", "ScalarSubqueryExec"];
 /// What DataFusion's encoding drops from a window function without a word. Only its debugging form shows them.
 const LOST_FROM_WINDOWS: [&str; 3] = ["ignore_nulls: true", "is_reversed: true", "filter: Some("];
 

@@ -43,8 +43,7 @@ struct Current {
 }
 
 struct Generation {
-    /// Taken only when it is dropped.
-    db: Option<sled::Db>,
+    db: sled::Db,
     path: PathBuf,
     has_failed: AtomicBool,
 }
@@ -92,7 +91,7 @@ impl Sled {
     pub fn tree(&self, name: impl AsRef<[u8]>) -> Result<Tree> {
         let open = || {
             let store = self.current()?;
-            Ok(Tree { tree: store.run(|| store.db().open_tree(&name))?, store })
+            Ok(Tree { tree: store.run(|| store.db.open_tree(&name))?, store })
         };
         open().or_else(|_: Error| open())
     }
@@ -104,7 +103,7 @@ impl Sled {
 
     pub fn tree_names(&self) -> Result<Vec<sled::IVec>> {
         let store = self.current()?;
-        Ok(store.db().tree_names().into_iter().filter(|name| *name != store.db().name()).collect())
+        Ok(store.db.tree_names().into_iter().filter(|name| *name != store.db.name()).collect())
     }
 }
 
@@ -120,7 +119,7 @@ impl Tree {
 
     pub fn remove(self) -> Result<()> {
         // To drop a full tree, sled would hold all of it in memory.
-        self.with(|tree| tree.clear().and_then(|()| self.store.db().drop_tree(tree.name()))).map(drop)
+        self.with(|tree| tree.clear().and_then(|()| self.store.db.drop_tree(tree.name()))).map(drop)
     }
 }
 
@@ -128,7 +127,7 @@ impl Generation {
     fn open(path: PathBuf, is_temporary: bool) -> Result<Arc<Self>> {
         let config = sled::Config::new().path(&path).temporary(is_temporary).cache_capacity(CACHE_BYTES);
         let db = caught(|| config.open().and_then(|db| db.checksum().map(|_| db)))?;
-        Ok(Arc::new(Self { db: Some(db), path, has_failed: AtomicBool::new(false) }))
+        Ok(Arc::new(Self { db, path, has_failed: AtomicBool::new(false) }))
     }
 
     fn temporary_in(parent: &Path) -> Result<Arc<Self>> {
@@ -138,8 +137,11 @@ impl Generation {
         Self::open(folder.keep(), true)
     }
 
-    fn db(&self) -> &sled::Db {
-        self.db.as_ref().expect("it is not dropped yet")
+    /// It is never closed. To close, sled would wait for the failed write for ever, under a lock that all stores share.
+    fn abandon(&self) {
+        std::mem::forget(self.db.clone());
+        File::options().write(true).truncate(true).open(self.path.join("db")).ok();
+        fs::remove_dir_all(&self.path).ok();
     }
 
     fn run<T>(&self, work: impl FnOnce() -> sled::Result<T>) -> Result<T> {
@@ -154,19 +156,9 @@ impl Generation {
         outcome.inspect_err(|error| {
             if !self.has_failed.swap(true, Ordering::SeqCst) {
                 tracing::warn!(%error, "replacing a sled store");
-                // It may never close, and must not keep its room on the disk.
-                File::options().write(true).truncate(true).open(self.path.join("db")).ok();
+                self.abandon();
             }
         })?
-    }
-}
-
-impl Drop for Generation {
-    fn drop(&mut self) {
-        // To close, sled waits for its writes, and one that has failed may never end.
-        if let Some(db) = self.db.take_if(|_| *self.has_failed.get_mut()) {
-            std::thread::spawn(move || drop(db));
-        }
     }
 }
 
@@ -220,5 +212,18 @@ mod tests {
         assert!(old.has_failed());
         assert!(old.with(|tree| tree.get("key")).is_err());
         assert_eq!(sled.with("t", |tree| tree.get("key")).unwrap().unwrap(), "new");
+    }
+
+    /// A large value goes to a file of its own.
+    #[test]
+    fn a_write_that_fails_halfway_holds_up_no_other_store() {
+        let folder = tempfile::tempdir().unwrap();
+        let sled = Sled::open(folder.path()).unwrap();
+        for _ in 0..2 {
+            remove_stores(folder.path());
+            sled.with("t", |tree| tree.insert("large", vec![1; 600_000])).unwrap();
+            std::thread::sleep(Duration::from_millis(600));
+            sled.with("t", |tree| tree.apply_batch(sled::Batch::default())).unwrap();
+        }
     }
 }

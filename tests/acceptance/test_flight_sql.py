@@ -1,5 +1,6 @@
 """Arrow Flight SQL, through Python's ADBC driver."""
 
+import base64
 import json
 from datetime import UTC, datetime
 
@@ -123,6 +124,39 @@ def test_tools_can_list_what_there_is(server):
 
         assert tables() == {"no-fields": ("TABLE", 0), "orders": ("TABLE", 4), "sales": ("VIEW", 4)}
         assert list(tables(table_name_filter="ord%")) == ["orders"]
+
+
+def test_a_user_logs_in_and_a_ticket_gives_no_rights(tmp_path):
+    server = Cluster(tmp_path, apart=False, environment={"SLUICER_ADMIN_PASSWORD": "first-password"})
+    try:
+        admin = {"Authorization": "Basic " + base64.b64encode(b"elastic:first-password").decode()}
+        for path, body in [
+            ("orders/_doc/1", {"id": 1}),
+            ("salaries/_doc/1", {"amount": 9}),
+            ("_security/role/clerk", {"indices": [{"names": ["orders"], "privileges": ["read"]}]}),
+            ("_security/user/ada", {"password": "ada's password", "roles": ["clerk"]}),
+        ]:
+            server.ok("PUT", path, body, headers=admin)
+
+        def as_user(username, password):
+            return connect(server, db_kwargs={"username": username, "password": password})
+
+        with as_user("elastic", "first-password") as connection, connection.cursor() as cursor:
+            (ticket,), _ = cursor.adbc_execute_partitions("SELECT * FROM salaries")
+        with as_user("ada", "ada's password") as connection, connection.cursor() as cursor:
+            assert rows(cursor, "SELECT id FROM orders") == [(1,)]
+            assert rows(cursor, "SHOW TABLES") == [("orders", "TABLE", "INDEX")]
+            with pytest.raises(Error, match="unauthorized"):
+                cursor.adbc_read_partition(ticket)
+        with pytest.raises(Error, match="unable to authenticate"):
+            as_user("ada", "another password")
+    finally:
+        server.stop()
+
+
+def test_with_security_off_any_password_will_do(server):
+    with connect(server, db_kwargs={"username": "me", "password": "x"}) as connection, connection.cursor() as cursor:
+        assert rows(cursor, "SELECT 1") == [(1,)]
 
 
 def test_errors_name_their_cause(server):

@@ -2,19 +2,19 @@
 
 import gzip
 import json
-import logging
 
 import grpc
 import pytest
 import requests
 from google.rpc.status_pb2 import Status
-from opentelemetry.exporter.otlp.proto.grpc._log_exporter import OTLPLogExporter as GrpcExporter
+from opentelemetry.exporter.otlp.proto.grpc.log_exporter import OTLPLogExporter as GrpcExporter
 from opentelemetry.exporter.otlp.proto.http import Compression
-from opentelemetry.exporter.otlp.proto.http._log_exporter import OTLPLogExporter as HttpExporter
+from opentelemetry.exporter.otlp.proto.http.log_exporter import OTLPLogExporter as HttpExporter
+from opentelemetry.logs import SeverityNumber
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest, ExportLogsServiceResponse
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2_grpc import LogsServiceStub
-from opentelemetry.sdk._logs import LoggerProvider, LoggingHandler
-from opentelemetry.sdk._logs.export import BatchLogRecordProcessor
+from opentelemetry.sdk.logs import LoggerProvider
+from opentelemetry.sdk.logs.export import BatchLogRecordProcessor
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 
@@ -52,12 +52,11 @@ def test_the_python_sdk_ships_logs_that_can_be_searched(cluster):
     for name, exporter in exporters.items():
         provider = LoggerProvider(Resource({"service.name": name}))
         provider.add_log_record_processor(BatchLogRecordProcessor(exporter))
-        log = logging.Logger("checkout")
-        log.addHandler(LoggingHandler(logger_provider=provider))
+        log = provider.get_logger("checkout")
         for number in range(20):
-            log.info("order %d placed", number, extra={"order.total": number})
+            log.emit(body=f"order {number} placed", attributes={"order.total": number})
         with TracerProvider().get_tracer("shop").start_as_current_span("pay") as span:
-            log.error("Card was declined")
+            log.emit(body="Card was declined", severity_text="ERROR", severity_number=SeverityNumber.ERROR)
         provider.shutdown()
 
         assert count(cluster, f"service.name:{name} AND message:placed AND attributes.order.total:>=15") == 5
@@ -115,7 +114,7 @@ def test_attributes_that_clash_lose_no_record(server):
     values = [7, 1.5, "text", "2024-03-01", True, None, [], {}, [1, "a"], {"b": 1}, {"b": {"c": "x"}}, [{"b": 1}]]
     # Each ordered pair of values meets under a name of its own.
     clashes = {f"a{i}_{j}": (one, other) for i, one in enumerate(values) for j, other in enumerate(values)}
-    odd_names = dict.fromkeys(["", " ", ".", "a.", ".a", "a..b", "a", "a.b", "_id", "é\n"], 1)
+    odd_names = dict.fromkeys(["", " ", ".", "a.", ".a", "a..b", "a", "a.b", "_id", "b" + ".c" * 30, "é\n"], 1)
     many = {f"name{number}": number for number in range(1100)}
     batches = [{name: both[turn] for name, both in clashes.items()} for turn in (0, 1)] + [odd_names, many]
     for attributes in batches:

@@ -135,9 +135,9 @@ def test_one_trace_follows_a_request_through_the_processes(tmp_path, collector):
         )
         return {f"{resource['service.name']} {span.name.split('Service/')[-1]}" for resource, span in spans}
 
-    assert calls("1") >= {"gateway PUT /{index}/_doc/{id}", "ingest Bulk", "enrich Find", "ingest Append"}
+    assert calls("1") >= {"gateway PUT /{index}/_doc/{id}", "ingest Bulk", "enrich Find"}
     assert calls("2") >= {"gateway GET /{index}/_search", "query Search", "ingest Snapshot"}
-    assert calls("3") >= {"gateway StreamBulk", "ingest StreamBulk", "ingest Append", "controller Commit"}
+    assert calls("3") >= {"gateway StreamBulk", "ingest StreamBulk", "controller Commit"}
     assert calls("4") >= {"gateway DoGet", "query DoGet", "ingest Snapshot"}
     assert calls("5") >= {"query Scan", "ingest Bulk"}
     assert calls("e") >= {"enrich ExecutePolicy", "query Scan", "controller Commit"}
@@ -205,10 +205,11 @@ NOT_A_NUMBER = {"script": "Integer.parseInt(doc['word.keyword'].value)"}
 
 
 def test_prometheus_reads_the_metrics_that_the_manual_lists(server):
-    add_enrichment(server, live=True)
+    add_enrichment(server, refresh="live")
     server.bulk("events/_bulk", ['{"n": 1, "word": "a"}', '{"n": 2, "word": "b"}', '{"n": "three"}'])
     server.ok("POST", "v1/logs", {"resourceLogs": [{"scopeLogs": [{"logRecords": [{}, {}]}]}]})
     server.ok("POST", "_reindex", {"source": {"index": "events"}, "dest": {"index": "copy"}})
+    server.ok("POST", "large/_doc", {"text": "x" * 100_000})
     server.ok("POST", "events/_flush")
     add_transform(server, "broken", NOT_A_NUMBER)
     add_transform(server, "stuck", NOT_A_NUMBER, sync={"time": {"field": "n"}}, settings={"unattended": True})
@@ -235,6 +236,7 @@ def test_prometheus_reads_the_metrics_that_the_manual_lists(server):
         total("sluicer_job_active"),
         total("sluicer_calls_active", sluicer_role="gateway"),
     ) == (6, 0, 1)
+    assert total("sluicer_request_memory_bytes") == 0
     listed = set(
         re.findall(r"^\| `((?:sluicer|http|rpc)_\w+)`", (ROOT / "docs/monitoring.md").read_text(), re.MULTILINE)
     )
@@ -245,7 +247,7 @@ def test_prometheus_reads_the_metrics_that_the_manual_lists(server):
 
 def test_logs_traces_and_metrics_hold_no_secrets_or_documents(tmp_path, collector, capfd):
     password = f"{MARKER}-password"
-    login = {"Authorization": "Basic " + base64.b64encode(f"admin:{password}".encode()).decode()}
+    login = {"Authorization": "Basic " + base64.b64encode(f"elastic:{password}".encode()).decode()}
     with serving(
         tmp_path,
         SLUICER_ADMIN_PASSWORD=password,

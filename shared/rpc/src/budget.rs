@@ -111,6 +111,7 @@ impl Share {
             return false;
         }
         ledger.used = used;
+        crate::metrics::REQUEST_BYTES.change(bytes.cast_signed() - held.cast_signed(), &[]);
         self.bytes.store(bytes, Ordering::Relaxed);
         if bytes < held && ledger.waiting > 0 {
             self.budget.0.freed.notify_waiters();

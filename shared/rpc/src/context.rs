@@ -37,9 +37,9 @@ impl CallContext {
         CURRENT.try_with(|context| context.principal.clone()).ok()
     }
 
-    /// A context with no deadline, for work on someone's behalf.
+    /// A context with no deadline, for work on someone's behalf. It stays in the current trace.
     pub fn of(principal: Principal) -> Self {
-        Self { principal, ..Self::default() }
+        Self { principal, deadline: None, ..Self::current() }
     }
 
     /// The current context with Sluicer's own rights.

@@ -19,6 +19,7 @@ metrics! {
     HTTP_REQUESTS: Timer "http.server.request.duration" "s" "HTTP requests";
     RPC_CALLS: Timer "rpc.server.call.duration" "s" "gRPC calls, to the end of their replies";
     CALLS_IN_PROGRESS: Level "sluicer.calls.active" "{call}" "Calls and requests in progress";
+    REQUEST_BYTES: Level "sluicer.request.memory" "By" "Memory that requests of over 64 KB have reserved";
     CPU_QUEUE: Level "sluicer.cpu.queued" "{task}" "Tasks that wait for the CPU pool";
     PROBLEMS: Counter "sluicer.problems" "{event}" "Warnings and errors, whether or not the log shows them";
     CATALOG_VERSION: Gauge "sluicer.catalog.version" "{version}" "The version of the catalog that this node has";
@@ -111,22 +112,25 @@ impl Timer {
 }
 
 impl Level {
+    pub fn change(&self, by: isize, labels: &[KeyValue]) {
+        self.instrument.get_or_init(|| described!(self, i64_up_down_counter).build()).add(by as i64, labels);
+    }
+
     /// Counts one more, until the result is dropped.
     pub fn raise(&'static self, label: Option<KeyValue>) -> Raised {
-        let level = self.instrument.get_or_init(|| described!(self, i64_up_down_counter).build());
-        level.add(1, label.as_slice());
-        Raised { level, label }
+        self.change(1, label.as_slice());
+        Raised { level: self, label }
     }
 }
 
 pub struct Raised {
-    level: &'static otel::UpDownCounter<i64>,
+    level: &'static Level,
     label: Option<KeyValue>,
 }
 
 impl Drop for Raised {
     fn drop(&mut self) {
-        self.level.add(-1, self.label.as_slice());
+        self.level.change(-1, self.label.as_slice());
     }
 }
 

@@ -138,7 +138,9 @@ impl Node {
 
 pub(crate) async fn on_cpu_pool<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
     let (sender, receiver) = tokio::sync::oneshot::channel();
+    let queued = crate::metrics::CPU_QUEUE.raise(None);
     rayon::spawn_fifo(move || {
+        drop(queued);
         if !sender.is_closed() {
             drop(sender.send(catch_unwind(AssertUnwindSafe(work))));
         }

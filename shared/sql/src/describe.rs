@@ -1,9 +1,11 @@
 //! What a statement would give and what it takes, found by planning it.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, Schema, SchemaRef};
-use datafusion::logical_expr::LogicalPlan;
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::logical_expr::{Expr, LogicalPlan};
 use sluicer_error::{Error, Kind, Result};
 
 use crate::engine::spawn;
@@ -50,7 +52,7 @@ impl Engine {
                 Err(error) if error.kind() != Kind::Invalid => return Err(error),
                 _ => continue,
             };
-            let mut types = plan.get_parameter_types().unwrap_or_default();
+            let mut types = parameter_types(&plan).unwrap_or_default();
             let type_of = |number| types.remove(&format!("?{number}")).flatten().unwrap_or(DataType::Utf8);
             return Ok(Description {
                 columns: plan.schema().inner().clone(),
@@ -75,4 +77,18 @@ impl Engine {
         let plan = planner.logical(statement).map_err(from_plan)?;
         Ok(Some((planner, plan)))
     }
+}
+
+/// DataFusion leaves those of `LIMIT` and `OFFSET` without a type.
+fn parameter_types(plan: &LogicalPlan) -> datafusion::common::Result<HashMap<String, Option<DataType>>> {
+    let mut types = plan.get_parameter_types()?;
+    plan.apply_with_subqueries(|node| {
+        for count in if let LogicalPlan::Limit(_) = node { node.expressions() } else { Vec::new() } {
+            if let Expr::Placeholder(mark) = count {
+                types.insert(mark.id, Some(DataType::Int64));
+            }
+        }
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    Ok(types)
 }

@@ -38,22 +38,29 @@ pub fn to_batch(request: &ExportLogsServiceRequest) -> Result<BulkRequest> {
                 ("schema_url", group.schema_url.as_str().into()),
             ]);
             let by_scope = by_resource.under(&scope.attributes);
+            let shared = object([("resource", resource_json.clone()), ("scope", scope_json)]).to_string();
+            room.take(shared.len().saturating_mul(group.log_records.len().max(1)))?;
             for record in &group.log_records {
                 let routing = by_scope.under(&record.attributes);
                 let (index, data_stream) = routing.target();
-                let mut document = fields(record, now, attributes(&record.attributes, &mut room)?);
-                let shared = [("data_stream", &data_stream), ("resource", &resource_json), ("scope", &scope_json)];
-                for (name, value) in shared.into_iter().filter(|(_, value)| !is_unset(value)) {
-                    document[name] = value.clone();
-                }
-                let (source, pipeline) = (document.to_string(), routing.pipeline.unwrap_or_default().to_owned());
-                room.take(source.len())?;
+                let own = fields(record, now, attributes(&record.attributes, &mut room)?, data_stream).to_string();
+                room.take(own.len())?;
+                let (source, pipeline) = (joined(own, &shared), routing.pipeline.unwrap_or_default().to_owned());
                 let action = Action::Create.into();
                 operations.push(Operation { action, index, pipeline, source: source.into(), ..Operation::default() });
             }
         }
     }
     Ok(BulkRequest { operations, ..BulkRequest::default() })
+}
+
+/// The members of two JSON objects, of which the first has some.
+fn joined(mut first: String, second: &str) -> String {
+    if second != "{}" {
+        first.pop();
+        first.extend([",", &second[1..]]);
+    }
+    first
 }
 
 /// Each document repeats its resource, and each dotted name its prefix, so a small request can make much.
@@ -112,7 +119,7 @@ fn name_part(given: &str) -> String {
     lower.replace(|letter: char| letter.is_control() || "\\/*?\"<>| ,#:".contains(letter), "_")
 }
 
-fn fields(record: &LogRecord, now: DateTime<Utc>, attributes: Value) -> Value {
+fn fields(record: &LogRecord, now: DateTime<Utc>, attributes: Value, data_stream: Value) -> Value {
     let observed = moment(record.observed_time_unix_nano).unwrap_or(now);
     let text = |moment: DateTime<Utc>| moment.to_rfc3339_opts(SecondsFormat::AutoSi, true).into();
     let hex = |id: &[u8]| id.iter().map(|byte| format!("{byte:02x}")).collect::<String>().into();
@@ -136,6 +143,7 @@ fn fields(record: &LogRecord, now: DateTime<Utc>, attributes: Value) -> Value {
         ("flags", record.flags.into()),
         ("attributes", attributes),
         ("dropped_attributes_count", record.dropped_attributes_count.into()),
+        ("data_stream", data_stream),
     ])
 }
 
@@ -161,7 +169,8 @@ fn attributes(pairs: &[KeyValue], room: &mut Room) -> Result<Value> {
 fn flatten(prefix: &str, pairs: &[KeyValue], flat: &mut Map<String, Value>, room: &mut Room) -> Result<()> {
     for KeyValue { key, value, .. } in pairs {
         room.take(prefix.len())?;
-        let name = format!("{prefix}{}", if key.trim().is_empty() { "_" } else { key });
+        let starts_blank = prefix.is_empty() && key.split('.').next().unwrap_or_default().trim().is_empty();
+        let name = format!("{}{key}", if starts_blank { "_" } else { prefix });
         match held(value.as_ref()) {
             Some(Held::KvlistValue(map)) if !map.values.is_empty() => {
                 flatten(&format!("{name}."), &map.values, flat, room)?;

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use arrow::array::{BinaryArray, RecordBatch};
-use arrow::datatypes::{Schema, SchemaRef};
+use arrow::datatypes::{FieldRef, Schema, SchemaRef};
 use bytes::Bytes;
-use parquet::arrow::arrow_writer::{ArrowColumnWriter, compute_leaves};
+use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowRowGroupWriterFactory, compute_leaves};
 use parquet::arrow::{ArrowSchemaConverter, ArrowWriter};
 use parquet::basic::{Compression, Encoding, Type, ZstdLevel};
 use parquet::errors::ParquetError;
@@ -24,12 +24,13 @@ use crate::{ID, SEQ_NO, SOURCE};
 type File = SerializedFileWriter<Vec<u8>>;
 
 /// Builds one segment in memory. Its calls use the CPU for long, so keep them off the async threads.
+///
+/// Parquet's writer takes over a megabyte for each column, however few its values. So the fields wait until the end,
+/// and are then encoded one at a time.
 pub struct SegmentWriter {
-    file: File,
-    /// All the columns but `_source`, and a writer for each.
-    fields: SchemaRef,
-    columns: Vec<ArrowColumnWriter>,
-    source_place: usize,
+    schema: SchemaRef,
+    /// The rows so far, without `_source`.
+    batches: Vec<RecordBatch>,
     sources: Packer,
     ids: Indexer,
     rows_left: usize,
@@ -38,39 +39,28 @@ pub struct SegmentWriter {
 impl SegmentWriter {
     /// Starts a segment of exactly `rows` rows, at least one.
     pub fn new(schema: SchemaRef, rows: u32) -> Result<Self> {
-        let start = || {
-            let writer = ArrowWriter::try_new(Vec::new(), schema.clone(), Some(properties(&schema)?))?;
-            let (file, factory) = writer.into_serialized_writer()?;
-            Ok::<_, ParquetError>((file, factory.create_column_writers(0)?, schema.index_of(SOURCE)?))
-        };
-        let ((file, mut columns, source_place), mut fields) =
-            (start().map_err(Error::internal)?, schema.fields().to_vec());
-        columns.remove(source_place);
-        fields.remove(source_place);
-        let (fields, sources, ids) = (Arc::new(Schema::new(fields)), Packer::new()?, Indexer::for_rows(rows));
-        Ok(Self { file, fields, columns, source_place, sources, ids, rows_left: rows as usize })
+        let (sources, ids) = (Packer::new()?, Indexer::for_rows(rows));
+        Ok(Self { schema, batches: Vec::new(), sources, ids, rows_left: rows as usize })
     }
 
     /// Adds rows that the segment's schema can hold.
     pub fn write(&mut self, batch: &RecordBatch) -> Result<()> {
         self.rows_left = self.rows_left.checked_sub(batch.num_rows()).ok_or_else(wrong_count)?;
         self.ids.add(as_ids(batch.column_by_name(ID).map(AsRef::as_ref))?);
-        self.sources.add(batch.column_by_name(SOURCE).ok_or_else(|| Error::internal("rows have no [_source]"))?)?;
-        let arrays = conform(batch, &self.fields)?.into_parts().1;
-        for ((field, array), column) in self.fields.fields().iter().zip(&arrays).zip(&mut self.columns) {
-            let leaves = compute_leaves(field, array).map_err(Error::internal)?;
-            leaves.iter().try_for_each(|leaf| column.write(leaf)).map_err(Error::internal)?;
-        }
+        let (mut fields, source_place) = (batch.clone(), batch.schema_ref().index_of(SOURCE).map_err(Error::internal)?);
+        self.sources.add(&fields.remove_column(source_place))?;
+        self.batches.push(fields);
         Ok(())
     }
 
     /// Returns the file, and its description for when it is stored at `path`.
     pub fn finish(self, path: String) -> Result<(Segment, Bytes)> {
-        let Self { mut file, columns, source_place, sources, ids, rows_left, .. } = self;
+        let Self { schema, batches, sources, ids, rows_left } = self;
         if rows_left > 0 {
             return Err(wrong_count());
         }
-        write_row_group(&mut file, columns, source_place, sources.finish()?).map_err(Error::internal)?;
+        let (mut file, _) = start(&schema).map_err(Error::internal)?;
+        write_row_group(&mut file, &schema, batches, sources.finish()?).map_err(Error::internal)?;
         let tail_offset = write_ids_and_checksums(&mut file, ids).map_err(Error::internal)?;
         let file = file.into_inner().map_err(Error::internal)?;
         let tail_checksum = crc32fast::hash(&file[tail_offset..]);
@@ -79,19 +69,39 @@ impl SegmentWriter {
     }
 }
 
+fn start(schema: &SchemaRef) -> Result<(File, ArrowRowGroupWriterFactory), ParquetError> {
+    ArrowWriter::try_new(Vec::new(), schema.clone(), Some(properties(schema)?))?.into_serialized_writer()
+}
+
 fn write_row_group(
     file: &mut File,
-    columns: Vec<ArrowColumnWriter>,
-    source_place: usize,
+    schema: &Schema,
+    batches: Vec<RecordBatch>,
     blocks: BinaryArray,
 ) -> Result<(), ParquetError> {
-    let (sources, description) = column_chunk(&blocks, file.schema_descr().column(source_place))?;
+    let (sources, description) = column_chunk(&blocks, file.schema_descr().column(schema.index_of(SOURCE)?))?;
     drop(blocks);
-    let (mut group, mut columns) = (file.next_row_group()?, columns.into_iter());
-    columns.by_ref().take(source_place).try_for_each(|column| column.close()?.append_to_row_group(&mut group))?;
-    group.append_column(&sources, description)?;
-    columns.try_for_each(|column| column.close()?.append_to_row_group(&mut group))?;
+    let mut group = file.next_row_group()?;
+    for field in schema.fields() {
+        match field.name() == SOURCE {
+            true => group.append_column(&sources, description.clone())?,
+            false => encode(field, &batches)?.append_to_row_group(&mut group)?,
+        }
+    }
     group.close().map(drop)
+}
+
+/// A field has one leaf.
+fn encode(field: &FieldRef, batches: &[RecordBatch]) -> Result<ArrowColumnChunk, ParquetError> {
+    let alone = Arc::new(Schema::new([field.clone()]));
+    let mut column = start(&alone)?.1.create_column_writers(0)?.remove(0);
+    for batch in batches {
+        let place = batch.schema_ref().fields().find(field.name()).map(|(place, _)| place);
+        let own =
+            conform(&batch.project(place.as_slice())?, &alone).map_err(|error| ParquetError::External(error.into()))?;
+        compute_leaves(field, own.column(0))?.iter().try_for_each(|leaf| column.write(leaf))?;
+    }
+    column.close()
 }
 
 /// Returns where the tail starts.

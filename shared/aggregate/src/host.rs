@@ -63,6 +63,11 @@ pub trait Part {
         self.address(row)
     }
 
+    /// Fails once nobody waits for the result.
+    fn check(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// The JSON text of a row.
     fn source(&self, row: u32) -> Result<&[u8]>;
 }

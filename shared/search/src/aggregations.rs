@@ -137,6 +137,10 @@ impl Part for Shown<'_> {
         Ok((self.address)(row as usize))
     }
 
+    fn check(&self) -> Result<()> {
+        self.rows.worker.check()
+    }
+
     fn location(&self, row: u32) -> Result<u64> {
         Ok(self.rows.address(row as usize))
     }

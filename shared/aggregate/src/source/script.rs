@@ -78,6 +78,7 @@ impl Source {
         let input = input.map(|read| (read.owners.runs(rows.len()), read));
         let (mut values, mut arena) = (Values::with_capacity(rows.len()), Arena::new());
         for (position, &row) in rows.iter().enumerate() {
+            scan.part.check()?;
             let (doc, start) = (Row { arena: &arena, scan, scope: &self.scope, row }, values.items.len());
             for at in input.as_ref().map_or(0..1, |(runs, _)| runs.of(position)) {
                 let value = input.as_ref().map_or(Value::Null, |(_, read)| match read.value_type {

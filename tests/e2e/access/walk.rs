@@ -87,9 +87,12 @@ fn filled(pattern: &str) -> String {
 }
 
 /// A gateway refuses a request that it cannot turn into an RPC. One of these bodies gets each route past that.
-fn bodies() -> Vec<String> {
+fn bodies(path: &str) -> Vec<String> {
+    // An export of no records makes no RPC.
+    if path.contains("/v1/logs") {
+        return vec![json!({"resourceLogs": [{"scopeLogs": [{"logRecords": [{}]}]}]}).to_string()];
+    }
     let bodies = [
-        json!({"resourceLogs": [{"scopeLogs": [{"logRecords": [{}]}]}]}),
         json!({}),
         json!({"ids": ["1"]}),
         json!({"docs": [{"_index": "x", "_id": "1"}]}),
@@ -106,7 +109,7 @@ fn bodies() -> Vec<String> {
         json!({"policy": {}}),
     ];
     let lines = ["", "{\"index\": {\"_index\": \"x\"}}\n{}\n", "{}\n{}\n"];
-    bodies.map(|body| body.to_string()).into_iter().chain(lines.map(String::from)).collect()
+    lines.map(String::from).into_iter().chain(bodies.map(|body| body.to_string())).collect()
 }
 
 /// The status of the first try that is not refused for its form.
@@ -118,7 +121,9 @@ fn status(rest: &Rest, method: &str, path: &str) -> Option<u16> {
         true => rest.upload(path, "x.json", b"{}").0,
         false => rest.exchange(method, path, body.as_bytes()).unwrap().0,
     };
-    paths.flat_map(|path: String| bodies().into_iter().map(move |body| send(&path, body))).find(|status| *status != 400)
+    paths
+        .flat_map(|path: String| bodies(&path).into_iter().map(move |body| send(&path, body)))
+        .find(|status| *status != 400)
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::io::Write;
 
 use sluicer_error::{Error, Kind, Result};
 
-use super::{is_special, plain_prefix};
+use super::plain_prefix;
 use crate::java::is_written_plainly;
 use crate::value::descend;
 use crate::{MAX_DEPTH, Value};
@@ -26,38 +26,18 @@ pub fn to_string(value: Value<'_>) -> Result<String> {
 
 /// An owned copy, for replies and definitions. An integer beyond 64 bits becomes the nearest double.
 pub fn to_serde(value: Value<'_>) -> Result<serde_json::Value> {
-    serde_json::from_str(&to_string(value)?).map_err(|error| Error::illegal_argument(error.to_string()))
+    serde_json::from_str(&to_string(value)?).map_err(|error| {
+        let too_deep = "JSON nests deeper than the limit of 127 levels";
+        Error::illegal_argument(error.to_string().replace("recursion limit exceeded", too_deep))
+    })
 }
 
 /// Appends `text` as a JSON string, with its quotes.
 #[inline]
 pub fn write_str(out: &mut Vec<u8>, text: &str) {
-    out.reserve(text.len() + 2);
+    let mut rest = text.as_bytes();
+    out.reserve(rest.len() + 2);
     out.push(b'"');
-    if is_plain(text.as_bytes()) {
-        out.extend_from_slice(text.as_bytes())
-    } else {
-        write_escaped(out, text.as_bytes())
-    }
-    out.push(b'"');
-}
-
-/// It never stops early, so the compiler can test many bytes at once. Pieces overlap, so no byte is tested alone.
-#[inline]
-fn is_plain(bytes: &[u8]) -> bool {
-    fn in_pieces<const N: usize>(bytes: &[u8]) -> Option<bool> {
-        let pieces = bytes.as_chunks::<N>().0.iter().chain([bytes.last_chunk::<N>()?]);
-        let mut special = [false; N];
-        for piece in pieces {
-            special.iter_mut().zip(piece).for_each(|(special, byte)| *special |= is_special(*byte));
-        }
-        Some(special == [false; N])
-    }
-    let short = || !bytes.iter().any(|byte| is_special(*byte));
-    in_pieces::<16>(bytes).or_else(|| in_pieces::<8>(bytes)).or_else(|| in_pieces::<4>(bytes)).unwrap_or_else(short)
-}
-
-fn write_escaped(out: &mut Vec<u8>, mut rest: &[u8]) {
     loop {
         let (plain, tail) = rest.split_at(plain_prefix(rest));
         out.extend_from_slice(plain);
@@ -71,6 +51,7 @@ fn write_escaped(out: &mut Vec<u8>, mut rest: &[u8]) {
         }
         rest = tail;
     }
+    out.push(b'"');
 }
 
 fn write_within(out: &mut Vec<u8>, value: Value<'_>, depth: usize, limit: usize) -> Result<()> {

@@ -151,7 +151,10 @@ impl<'s> Parser<'s> {
     pub fn link(&mut self) -> Outcome<()> {
         self.reach += 1;
         if self.reach > MAX_HEIGHT {
-            return Err(Fault::illegal("the script is nested too deeply").at(self.peek(0).at));
+            let limit = format!("{} levels, or {MAX_HEIGHT} links of a chain", MAX_HEIGHT / HEIGHT_OF_NESTING);
+            return Err(
+                Fault::illegal(format!("the script is nested too deeply: the limit is {limit}")).at(self.peek(0).at)
+            );
         }
         Ok(())
     }

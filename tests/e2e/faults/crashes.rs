@@ -64,8 +64,9 @@ pub fn run_all(seeds: Range<u64>, runs_for_each_core: usize) {
     origin.process.kill();
 
     let (waiting, tally) = (Mutex::new(seeds.clone()), Mutex::new(Tally::default()));
+    let next_seed = || waiting.lock().next();
     let work = || {
-        while let Some(seed) = (|| waiting.lock().next())() {
+        while let Some(seed) = next_seed() {
             let run = || Run::new(seed, &origin, &client, &indices).play(seed, &tally);
             if catch_unwind(AssertUnwindSafe(run)).is_err() {
                 eprintln!("Seed {seed} failed. To repeat it: SLUICER_SEED={seed} SLUICER_SEEDS=1 SLUICER_KILLS=0");

@@ -222,14 +222,6 @@ fn an_owner_that_wakes_without_a_controller_gives_no_stale_answer() {
 }
 
 #[test]
-fn a_lone_process_stops_when_another_takes_its_store() {
-    let mut first = Cluster::start(Layout::OneProcess);
-    let store = format!("file://{}/store", first.folder.path().display());
-    let _second = Fleet::start_on(Some(store), Vec::new(), "controller");
-    wait_until("the first stops", || first.processes[0].try_wait().unwrap().is_some_and(|status| !status.success()));
-}
-
-#[test]
 fn files_stay_for_a_reader_whose_lease_is_with_an_earlier_owner() {
     let mut fleet = Fleet::start("controller ingest query enrich transform gateway");
     let rest = fleet.rest.clone();

@@ -115,6 +115,7 @@ fn publish(snapshot: &Snapshot, transaction: &mut Transaction, name: &str, uuid:
         key_fields: policy.match_fields.len(),
         recipe: serde_json::to_value(&maker.recipe).map_err(Error::internal)?,
     };
+    snapshot.check_new_enrich_sources(name, &table)?;
     drop_table(snapshot, transaction, name)?;
     transaction.delete::<Staged>(uuid);
     transaction.put(&index.name, &index)?;

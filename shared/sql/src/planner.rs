@@ -61,7 +61,7 @@ pub(crate) fn base_state() -> SessionState {
     SessionStateBuilder::new()
         .with_config(config)
         .with_expr_planners(SessionStateDefaults::default_expr_planners())
-        .with_scalar_functions(scalar)
+        .with_scalar_functions(scalar.into_iter().map(functions::keep_integers).collect())
         .with_higher_order_functions(SessionStateDefaults::default_higher_order_functions())
         .with_aggregate_functions(aggregates)
         .with_window_functions(SessionStateDefaults::default_window_functions())

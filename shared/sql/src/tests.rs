@@ -239,6 +239,8 @@ async fn a_result_that_fits_is_exact_whatever_its_terms_pass_through() {
     for (text, expected) in [
         ("SELECT n - 1 FROM @ ORDER BY i", &[most - 1, most - 2, i64::MIN, -most][..]),
         ("SELECT sum(n) FROM @", &[0]),
+        ("SELECT floor(n) - ceil(n - 1) + (n - trunc(n, -1)) FROM @ WHERE i = 0", &[1 + most % 10]),
+        ("SELECT CAST(floor(-1.5) + ceil(i + 0.5) + trunc(2.75, 1) * 10 AS LONG) FROM @ WHERE i = 0", &[26]),
         ("SELECT length(t || t) + 0 AS x FROM (VALUES ('a')) v(t) GROUP BY ROLLUP (t || t) ORDER BY x LIMIT 1", &[2]),
         ("SELECT sum(n) FROM @ WHERE i < 3 GROUP BY i / 9", &[most - 1]),
         (&format!("SELECT sum(DISTINCT n), count(DISTINCT i) FROM {twice}"), &[0]),

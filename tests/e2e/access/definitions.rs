@@ -95,6 +95,43 @@ async fn enrich_shows_nobody_an_index_that_they_may_not_read() {
     assert_eq!(enrich.lookup(lookup("wages")).await.unwrap_err().code(), Code::PermissionDenied);
 }
 
+#[test]
+fn a_policy_gains_no_source_that_the_author_of_a_pipeline_may_not_read() {
+    let server = Server::secured().with_data();
+    let (admin, ann) = (&server.admin, server.user("ann", "manage_enrich manage_pipeline", &[("mine", "all")]));
+    admin.ok("PUT", "/_enrich/policy/p", policy("mine"));
+    admin.ok("POST", "/_enrich/policy/p/_execute", "");
+    ann.ok("PUT", "/_ingest/pipeline/own", enriching("p"));
+    admin.ok("PUT", "/_enrich/policy/p", policy("pay"));
+    assert_forbidden(&ann, "POST /_enrich/policy/p/_execute", "");
+    ann.ok("PUT", "/mine/_doc/2?pipeline=own", json!({"who": "ann"}));
+    assert_eq!(ann.ok("GET", "/mine/_source/2", "")["found"]["n"], 1);
+    admin.ok("PUT", "/_ingest/pipeline/own", enriching("p"));
+    admin.ok("POST", "/_enrich/policy/p/_execute", "");
+}
+
+#[test]
+fn no_side_way_gives_more_than_the_privileges() {
+    let server = Server::secured().with_data();
+    let (admin, ann) = (&server.admin, server.user("ann", "monitor", &[("mine", "read index"), ("pay", "read")]));
+    assert_forbidden(&ann, "POST /mine/_update/1", json!({"script": "ctx.op = 'delete'"}));
+
+    admin.ok("PUT", "/pay/_doc/2", json!({"who": "secret", "n": 1}));
+    let page = ann.ok("POST", "/_sql", json!({"query": "SELECT n FROM pay", "fetch_size": 1}));
+    server.grant("ann", "monitor", &[("mine", "read")]);
+    assert_forbidden(&ann, "POST /_sql", json!({"cursor": page["cursor"]}));
+
+    admin.ok("PUT", "/sums", json!({"mappings": {"properties": {"who": {"type": "long"}}}}));
+    admin.ok("PUT", "/_transform/t", sums("pay", "sums"));
+    admin.ok("POST", "/_transform/t/_start", "");
+    let shows_value = |rest: &Rest| rest.ok("GET", "/_transform/t/_stats", "").to_string().contains("Preview of field");
+    wait_until(|| shows_value(admin));
+    assert!(!shows_value(&ann));
+
+    server.grant("ann", "monitor", &[("mine*", "manage")]);
+    ann.ok("PUT", "/mine/_alias/mine-ones", json!({"filter": {"term": {"n": 1}}}));
+}
+
 fn copying(source: &str) -> Option<ProjectSpec> {
     let settings = format!("name: copy\nsources:\n  rows: {{index: \"{source}\"}}\n");
     let tasks =

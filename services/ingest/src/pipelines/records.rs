@@ -1,39 +1,17 @@
 //! How pipelines and scripts are kept in the catalog.
 
-use std::collections::BTreeSet;
 use std::path::Path;
 
-use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
-use sluicer_catalog::{Entry, Snapshot, Transaction, key};
+use sluicer_catalog::{PipelineRecord, ScriptRecord, Snapshot, Transaction, key};
 use sluicer_document::wildcard_match;
 use sluicer_error::{Error, Result};
 use sluicer_pipeline::{Definitions, EnrichPolicy, Pipeline};
+use sluicer_rpc::Creator;
 
 use crate::tables::Tables;
 
 const MAX_ID_BYTES: usize = 512;
-
-#[derive(Serialize, Deserialize)]
-pub struct PipelineRecord {
-    pub definition: Json,
-    /// The stored scripts that are compiled into it.
-    pub scripts: BTreeSet<String>,
-    pub enrich_policies: BTreeSet<String>,
-}
-
-impl Entry for PipelineRecord {
-    const KIND: &'static str = "pipeline";
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct ScriptRecord {
-    pub source: String,
-}
-
-impl Entry for ScriptRecord {
-    const KIND: &'static str = "script";
-}
 
 pub fn stored_script(snapshot: &Snapshot, id: &str) -> Option<String> {
     Some(snapshot.get::<ScriptRecord>(id).ok()??.source.clone())
@@ -85,13 +63,15 @@ pub fn put_pipeline(
         definition["version"] = next_version(id, required, current, &definition)?.into();
     }
     // Shippers put their pipelines at every start, and an unchanged one should keep its statistics.
-    if current.is_some_and(|current| current.definition == definition) {
+    let author = Creator::current();
+    let has_same_rights = |current: &PipelineRecord| current.author == author || current.enrich_policies.is_empty();
+    if current.is_some_and(|current| current.definition == definition && has_same_rights(&current)) {
         return Ok(());
     }
     let (scripts, enrich_policies) = (references.stored_scripts.clone(), references.enrich_policies.clone());
     let policy_keys = enrich_policies.iter().map(|name| format!("enrich_policy/{name}"));
     let keys = policy_keys.chain(scripts.iter().map(|id| key::<ScriptRecord>(id))).collect();
-    transaction.put_referring(id, &PipelineRecord { definition, scripts, enrich_policies }, keys)
+    transaction.put_referring(id, &PipelineRecord { definition, scripts, enrich_policies, author }, keys)
 }
 
 fn next_version(id: &str, required: i64, current: Option<&Json>, new: &Json) -> Result<i64> {

@@ -7,11 +7,11 @@ use std::sync::{Arc, OnceLock};
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
-use sluicer_catalog::Snapshot;
+use sluicer_catalog::{PipelineRecord, ScriptRecord, Snapshot};
 use sluicer_error::{Error, Result};
 use sluicer_pipeline::{EnrichPolicy, Pipeline};
 
-use super::records::{PipelineRecord, ScriptRecord, Surroundings};
+use super::records::Surroundings;
 use crate::tables::Tables;
 
 pub struct Registry {
@@ -102,7 +102,7 @@ impl PipelineSet {
         let slots = self.slots.iter().map(|(id, own)| (id.clone(), slot(own.record.clone())));
         let mut trial = Self { slots: slots.collect(), ..self.clone() };
         for (id, definition) in substitutes {
-            let record = PipelineRecord { definition, scripts: [].into(), enrich_policies: [].into() };
+            let record = PipelineRecord { definition, ..PipelineRecord::default() };
             trial.slots.insert(id.clone(), slot(Arc::new(record)));
             trial.get(&id)?;
         }

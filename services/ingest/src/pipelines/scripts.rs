@@ -1,14 +1,14 @@
 //! Stored scripts, and scripts that are run on their own.
 
 use serde_json::json;
-use sluicer_catalog::{Snapshot, Transaction, key};
+use sluicer_catalog::{PipelineRecord, ScriptRecord, Snapshot, Transaction, key};
 use sluicer_document::{Arena, Options, json};
 use sluicer_error::{Error, Result};
 use sluicer_painless::{Context, Script, ScriptSource, ScriptSpec};
 use sluicer_pipeline::{Definitions, EnrichPolicy, Pipeline};
 
 use super::PipelineSet;
-use super::records::{PipelineRecord, ScriptRecord, Surroundings, stored_script};
+use super::records::{Surroundings, stored_script};
 
 fn read_body(definition: &str) -> Result<(ScriptSpec, Options)> {
     let mut body = Options::new("x_content_parse_exception", "body", json::parse_definition(definition)?)?;

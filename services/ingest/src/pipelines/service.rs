@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use sluicer_catalog::ScriptRecord;
+use sluicer_catalog::{PipelineRecord, ScriptRecord};
 use sluicer_document::{json, wildcard_match};
 use sluicer_error::{Error, Result};
 use sluicer_pipeline::{Counts, Pipeline};
@@ -12,7 +12,7 @@ use sluicer_proto::page;
 use sluicer_rpc::{IntoStatus, status};
 use tonic::{Request, Response, Status};
 
-use super::records::{self, PipelineRecord, check_id, stored_script};
+use super::records::{self, check_id, stored_script};
 use super::{PipelineSet, scripts, simulate};
 use crate::write::Writer;
 

@@ -12,7 +12,7 @@ use indexmap::IndexMap;
 use prost::Message;
 use sluicer_catalog::IndexRecord;
 use sluicer_error::{Error, Kind, Result};
-use sluicer_mapping::{concat, encode_batch};
+use sluicer_mapping::{SOURCE, concat, encode_batch, is_packed};
 use sluicer_proto::ingest::v1::OperationResult;
 use sluicer_proto::internal::shard::v1::{self as shard, AppendRequest, AppendResponse, Clash, OperationKind};
 use sluicer_rpc::from_status;
@@ -141,7 +141,8 @@ impl Load {
             None => Vec::new(),
             Some(_) if wanted().eq(0..self.row_count) => std::mem::take(&mut self.batches),
             Some(_) => {
-                if self.batches.len() > 1 {
+                // Rows that are picked from a packed column would take all its blocks along.
+                if self.batches.len() > 1 || is_packed(self.batches[0][SOURCE].data_type()) {
                     self.batches = vec![concat(&self.batches)?];
                 }
                 let wanted = UInt32Array::from_iter_values(wanted());

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use sluicer_catalog::{Privilege, selector};
+use parking_lot::Mutex;
+use sluicer_catalog::{IndexRecord, Privilege, Rights, selector};
 use sluicer_error::{Error, Result};
 use sluicer_proto::common::v1::{Expand, IndexSelector};
 use sluicer_rpc::CallContext;
@@ -14,7 +15,18 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::engine::{Engine, Opened};
 
+/// The indices that a statement reads, so that each of its pages can check them again.
+#[derive(Clone, Default)]
+pub struct Read(Arc<Mutex<Vec<Arc<IndexRecord>>>>);
+
+impl Read {
+    pub fn check(&self, rights: &Rights) -> Result<()> {
+        self.0.lock().iter().try_for_each(|index| rights.require_on(Privilege::Read, index))
+    }
+}
+
 pub struct Readable {
+    pub read: Read,
     engine: Arc<Engine>,
     context: CallContext,
     /// SQL's own threads may be busy, so leases and reads belong to the service's.
@@ -24,7 +36,8 @@ pub struct Readable {
 impl Readable {
     pub fn by_caller(engine: Arc<Engine>) -> Self {
         // A cursor outlives the call that opened it.
-        Self { engine, context: CallContext { deadline: None, ..CallContext::current() }, threads: Handle::current() }
+        let context = CallContext { deadline: None, ..CallContext::current() };
+        Self { read: Read::default(), engine, context, threads: Handle::current() }
     }
 
     async fn run<T: Send + 'static>(&self, work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
@@ -36,7 +49,9 @@ impl Readable {
 impl Indices for Readable {
     async fn open(&self, pattern: &str) -> Result<Arc<dyn Source>> {
         let (engine, selector) = (self.engine.clone(), selector([pattern]));
-        Ok(Arc::new(self.run(async move { engine.open(Some(selector), &[]).await }).await?))
+        let opened = self.run(async move { engine.open(Some(selector), &[]).await }).await?;
+        self.read.0.lock().extend(opened.view.targets().iter().map(|target| target.record.clone()));
+        Ok(Arc::new(opened))
     }
 
     async fn list(&self) -> Result<Vec<(String, TableKind)>> {

@@ -67,6 +67,7 @@ impl Sql {
             (false, true) => budget.spend(self.start(call)).await?,
             (true, true) => return Err(Error::validation("one of [query] or [cursor] is required")),
         };
+        running.read.check(&*self.engine.catalog.current().await?.caller_rights()?)?;
         if let Some(timeout) = running.own_timeout() {
             budget.set_by_option(timeout);
         }
@@ -95,8 +96,9 @@ impl Sql {
             multi_value_leniency: call.multi_value_leniency,
             pinot: is_pinot.then(|| call.query_options.into_iter().collect()),
         };
-        let start = self.sql.execute(request, Arc::new(Readable::by_caller(self.engine.clone())));
-        self.turns.run(start).await.map(Running::new)
+        let indices = Arc::new(Readable::by_caller(self.engine.clone()));
+        let answer = self.turns.run(self.sql.execute(request, indices.clone())).await?;
+        Ok(Running::new(answer, indices.read.clone()))
     }
 }
 

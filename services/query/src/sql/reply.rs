@@ -12,6 +12,7 @@ use sluicer_rpc::Node;
 use sluicer_sql::{Answer, Progress};
 
 use super::cursors::Cursors;
+use super::indices::Read;
 use super::values;
 
 /// Well under the 4 MB that gRPC clients take by default.
@@ -53,11 +54,12 @@ pub struct Running {
     /// Rows that have been computed and not sent.
     held: Option<RecordBatch>,
     pub page_size: usize,
+    pub read: Read,
 }
 
 impl Running {
-    pub fn new(answer: Answer) -> Self {
-        Self { answer, held: None, page_size: usize::MAX }
+    pub fn new(answer: Answer, read: Read) -> Self {
+        Self { answer, held: None, page_size: usize::MAX, read }
     }
 
     pub fn own_timeout(&self) -> Option<Duration> {

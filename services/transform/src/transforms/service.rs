@@ -12,7 +12,7 @@ use sluicer_proto::internal::shard::v1::shard_service_client::ShardServiceClient
 use sluicer_proto::internal::shard::v1::{ShardId, StatsRequest};
 use sluicer_proto::transform::v1::transform_service_server::TransformService;
 use sluicer_proto::transform::v1::{self as pb, TransformState};
-use sluicer_rpc::{CallContext, IntoStatus, client, from_status};
+use sluicer_rpc::{CallContext, Creator, IntoStatus, client, from_status};
 use tonic::{Request, Response, Status};
 
 use super::definition::Definition;
@@ -53,6 +53,14 @@ impl Service {
             Wish::Started => (TransformState::Started, String::new()),
         };
         issues.extend(progress.rejections);
+        // Errors quote documents.
+        let rights = catalog.caller_rights()?;
+        let mut sources = record.definition.indices.iter().flat_map(|list| list.split(','));
+        let may_read = Creator::current().owns(&record.creator)
+            || sources.all(|name| name.starts_with('-') || rights.allows_name(Privilege::Read, name));
+        let hidden = || "the details need [read] on the source".to_owned();
+        issues.iter_mut().filter(|_| !may_read).for_each(|issue| issue.details = hidden());
+        let reason = if may_read || state != TransformState::Failed { reason } else { hidden() };
         Ok(pb::Transform {
             id: record.id.clone(),
             definition: record.definition.json.to_string(),

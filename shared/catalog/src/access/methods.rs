@@ -57,7 +57,9 @@ pub(super) fn needs(service: &str, method: &str) -> Option<&'static [Need]> {
         ("TemplateService", "PutLifecyclePolicy" | "DeleteLifecyclePolicy") => &[Cluster(C::ManageLifecycle)],
 
         ("PipelineService", "PutPipeline" | "DeletePipeline") => &[Cluster(C::ManagePipeline)],
-        ("PipelineService", "ListPipelines" | "SimulatePipeline" | "ExecuteScript") => &[Cluster(C::ReadPipeline)],
+        ("PipelineService", "ListPipelines" | "ExecuteScript") => &[Cluster(C::ReadPipeline)],
+        // A transform's preview is a simulation.
+        ("PipelineService", "SimulatePipeline") => &[Cluster(C::ReadPipeline), Cluster(C::ManageTransform)],
         ("PipelineService", "GetScript" | "ListScripts" | "ListGrokPatterns") => &[Cluster(C::ReadPipeline)],
         ("PipelineService", "GetPipelineStats" | "ListProcessors") => &[Cluster(C::Monitor), Cluster(C::ReadPipeline)],
         ("PipelineService", "SimulateIngest") => &[Indices(I::Write)],
@@ -76,7 +78,9 @@ pub(super) fn needs(service: &str, method: &str) -> Option<&'static [Need]> {
         ("EnrichService", "ExecutePolicy" | "CancelExecution") => &[Cluster(C::ManageEnrich)],
         ("EnrichService", "Lookup" | "StreamLookup") => &[Indices(I::Read)],
 
-        ("QueryService", "Search" | "MultiSearch" | "Count" | "ValidateQuery") => &[Indices(I::Read)],
+        ("QueryService", "Search" | "MultiSearch" | "Count") => &[Indices(I::Read)],
+        // It also checks an alias's filter.
+        ("QueryService", "ValidateQuery") => &[Indices(I::Read), Indices(I::Manage)],
         ("QueryService", "Scroll" | "OpenPointInTime" | "CloseCursors") => &[Indices(I::Read)],
         ("SqlService", "ExecuteSql" | "CloseSqlCursor") | ("ChangeService", "Watch") => &[Indices(I::Read)],
         ("FlightService", "Handshake" | "ListFlights" | "GetFlightInfo" | "PollFlightInfo" | "GetSchema")

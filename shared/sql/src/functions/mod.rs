@@ -4,8 +4,10 @@ mod arithmetic;
 mod guard;
 mod histogram;
 mod sum;
+mod whole;
 
 pub(crate) use arithmetic::{CheckArithmetic, HIDDEN, checked_operators};
 pub(crate) use guard::Guard;
 pub(crate) use histogram::histogram;
 pub(crate) use sum::sum;
+pub(crate) use whole::keep_integers;

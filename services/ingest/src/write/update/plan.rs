@@ -115,7 +115,11 @@ impl<'p> Pass<'p> {
                 return Ok(OperationResult { details: details(&body, &current)?, ..noop(&current) });
             }
             Edit::Noop => return Ok(dropped()),
-            Edit::Delete => (OperationKind::Delete, StoredDocument::default()),
+            Edit::Delete => {
+                let rights = self.runner.pipelines.snapshot().rights(&self.planner.batch.principal)?;
+                rights.require_on(Privilege::Delete, &self.target.index)?;
+                (OperationKind::Delete, StoredDocument::default())
+            }
             Edit::Store(root) => {
                 let (text, routing) = (json::to_string(Value::Map(root))?, metadata.routing);
                 self.builder.add(arena, Row { shard: 0, id, routing, root, source: Some(&text) })?;

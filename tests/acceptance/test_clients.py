@@ -189,11 +189,9 @@ def test_opentelemetry_collector(server):
     path = f"_bulk?require_data_stream=true&include_source_on_error=false&filter_path={shown}"
     record = {"@timestamp": "1709287200000.123456", "body": {"text": "up"}, "attributes": {"http.method": "GET"}}
     lines = [{"create": {"_index": "logs-generic.otel-default"}}, record]
-    assert ship(server, path, lines)["items"][0]["create"]["status"] == 404
-
-    server.ok("PUT", "_index_template/otel", {"index_patterns": ["logs-*.otel-*"], "data_stream": {}})
+    assert ship(server, path, [{"create": {"_index": "no-stream"}}, record])["items"][0]["create"]["status"] == 404
     assert ship(server, path, lines)["items"][0]["create"]["status"] == 201
-    assert server.sources("logs-*", query={"match": {"attributes.http.method": "get"}}) == [record]
+    assert server.sources("logs-*", query={"term": {"attributes.http.method": "GET"}}) == [record]
 
 
 def test_the_source_parameter_stands_in_for_a_body(server):

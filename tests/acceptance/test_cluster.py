@@ -49,20 +49,22 @@ def answers(address, path):
 
 
 @pytest.fixture(scope="module")
-def project():
+def compose_file():
     return json.loads(subprocess.check_output(["docker-compose", "config", "--format", "json"], cwd=ROOT))
 
 
 @pytest.fixture
-def services(project, tmp_path):
+def services(compose_file, tmp_path):
     """The services after `secrets` has run. Each one's paths lead to the volumes that it mounts, and to no others."""
-    services, root = project["services"], tmp_path / "secrets"
+    services, root = compose_file["services"], tmp_path / "secrets"
     command, target = services["secrets"]["command"]
     subprocess.run([BINARY, command, root], check=True)
     volumes = {mount["source"]: mount["target"].replace(target, str(root)) for mount in services["secrets"]["volumes"]}
 
     def mounted(service):
-        text = json.dumps(service | {"files": [project["configs"][c["source"]] for c in service.get("configs", [])]})
+        text = json.dumps(
+            service | {"files": [compose_file["configs"][c["source"]] for c in service.get("configs", [])]}
+        )
         for mount in service.get("volumes", []):
             text = text.replace(mount["target"] + "/", volumes.get(mount["source"], mount["target"]) + "/")
         return json.loads(text)

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 from conftest import BINARY, SHARED, Cluster
-from test_cluster import s3, services  # noqa: F401
+from test_cluster import compose_file, s3, services  # noqa: F401
 
 RETAIL = SHARED / "data/retail"
 EXPECTED = json.loads((RETAIL / "expected.json").read_text())

@@ -58,13 +58,17 @@ def write(channel: grpc.Channel, index: str, batches: Iterable[Iterable[object]]
                 print("rejected:", result.details.error.reason)
 
 
+class ApiKey(grpc.AuthMetadataPlugin):
+    def __call__(self, context: grpc.AuthMetadataContext, callback: grpc.AuthMetadataPluginCallback) -> None:
+        callback((("authorization", f"ApiKey {os.environ['SLUICER_API_KEY']}"),), None)
+
+
 def connect(address: str) -> grpc.Channel:
     """A server that requires credentials needs SLUICER_API_KEY, and its authority's certificate in SLUICER_CA."""
     if "SLUICER_API_KEY" not in os.environ:
         return grpc.insecure_channel(address)
     tls = grpc.ssl_channel_credentials(Path(os.environ["SLUICER_CA"]).read_bytes())
-    metadata = (("authorization", f"ApiKey {os.environ['SLUICER_API_KEY']}"),)
-    login = grpc.metadata_call_credentials(lambda _, reply: reply(metadata, None))
+    login = grpc.metadata_call_credentials(ApiKey())
     return grpc.secure_channel(address, grpc.composite_channel_credentials(tls, login))
 
 

@@ -6,7 +6,7 @@ use std::collections::HashSet;
 use prost::Message;
 use sluicer_error::{Error, Kind, Result};
 use sluicer_proto::internal::controller::v1::{Changes, Record};
-use sluicer_rpc::{Sled, Tree};
+use sluicer_rpc::{Sled, Tree, blocking};
 
 const TREE: &str = "records";
 
@@ -16,7 +16,7 @@ pub struct Records(Tree);
 impl Records {
     pub async fn empty(sled: Sled) -> Result<Self> {
         let open = move || sled.with(TREE, sled::Tree::clear).and_then(|()| sled.tree(TREE)).map(Self);
-        tokio::task::spawn_blocking(open).await.map_err(Error::internal)?
+        blocking(open).await
     }
 
     pub fn have_failed(&self) -> bool {
@@ -26,7 +26,7 @@ impl Records {
     /// Runs `work` off the async threads, since sled may block.
     pub async fn with<T: Send + 'static>(&self, work: impl FnOnce(&Self) -> Result<T> + Send + 'static) -> Result<T> {
         let records = self.clone();
-        tokio::task::spawn_blocking(move || work(&records)).await.map_err(Error::internal)?
+        blocking(move || work(&records)).await
     }
 
     pub fn apply(&self, changes: &Changes) -> Result<()> {

@@ -8,12 +8,12 @@ use std::path::PathBuf;
 use futures::{Stream, TryStreamExt};
 use sluicer_error::{Error, Result};
 use sluicer_lookup::Layout;
-use sluicer_rpc::Tree;
+use sluicer_rpc::{Tree, blocking};
 use tokio_util::sync::CancellationToken;
 
+use crate::Enrich;
 use crate::rows::Rows;
 use crate::table::{State, block_key, digest};
-use crate::{Enrich, blocking};
 
 const BUFFERED_BYTES: usize = 16 << 20;
 const MAX_PARTITION_BYTES: usize = 256 << 20;

@@ -6,6 +6,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use sluicer_catalog::{Dropped, EnrichTable, IndexRecord, Snapshot, Staged, Transaction, key, new_uuid};
 use sluicer_error::{Error, Result};
 use sluicer_proto::enrich::v1::Phase;
+use sluicer_rpc::blocking;
 
 use crate::executions::Execution;
 use crate::live::Feed;
@@ -13,7 +14,7 @@ use crate::policy::{Policy, drop_table};
 use crate::recipe::Recipe;
 use crate::rows::{Maker, Origin, scan};
 use crate::table::Position;
-use crate::{Enrich, blocking, copy};
+use crate::{Enrich, copy};
 
 /// One is converted while another is written.
 const BATCHES_IN_FLIGHT: usize = 3;

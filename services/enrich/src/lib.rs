@@ -22,7 +22,7 @@ mod tables;
 use std::sync::Arc;
 
 use sluicer_catalog::Catalog;
-use sluicer_error::{Error, Result};
+use sluicer_error::Result;
 use sluicer_proto::enrich::v1::enrich_service_server::EnrichServiceServer;
 use sluicer_proto::internal::enrich::v1::table_service_server::TableServiceServer;
 use sluicer_rpc::{Node, Services, Sled, serve};
@@ -44,9 +44,4 @@ pub async fn start(node: Node, catalog: Catalog, services: &mut Services) -> Res
     serve!(services, EnrichServiceServer::new(service::Service(enrich.clone())));
     serve!(services, TableServiceServer::new(service::Service(enrich)));
     Ok(())
-}
-
-/// Runs work that waits for the disk.
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.map_err(Error::internal)?
 }

@@ -11,7 +11,7 @@ use sluicer_error::{Error, Result};
 use sluicer_proto::internal::query::v1::ScannedDocument;
 use sluicer_proto::query::v1::change_service_client::ChangeServiceClient;
 use sluicer_proto::query::v1::{Change, ChangeKind, WatchResponse};
-use sluicer_rpc::{Node, client, error_from_proto, from_status};
+use sluicer_rpc::{Node, blocking, client, error_from_proto, from_status};
 use tonic::Streaming;
 
 use crate::execute::Order;
@@ -19,7 +19,7 @@ use crate::executions::Execution;
 use crate::recipe::Recipe;
 use crate::rows::Origin;
 use crate::table::{Position, Table};
-use crate::{Enrich, blocking, copy};
+use crate::{Enrich, copy};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
 /// A round rewrites a block for each change, and all of them are in memory at once.

@@ -10,14 +10,14 @@ use serde::Deserialize;
 use sluicer_catalog::{EnrichTable, Snapshot, Staged, Versioned, selector};
 use sluicer_error::{Error, Result};
 use sluicer_proto::internal::query::v1::ScanRequest;
-use sluicer_rpc::{Tree, node_lost};
+use sluicer_rpc::{Tree, blocking, node_lost};
 use tokio::sync::watch;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::recipe::Recipe;
 use crate::rows::{Maker, Origin, scan};
 use crate::table::{State, Table};
-use crate::{Enrich, blocking, copy};
+use crate::{Enrich, copy};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
 

@@ -20,10 +20,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use sluicer_catalog::Catalog;
-use sluicer_error::{Error, Result};
+use sluicer_error::Result;
 use sluicer_proto::internal::query::v1::scan_service_server::ScanServiceServer;
 use sluicer_proto::query::v1::query_service_server::QueryServiceServer;
-use sluicer_rpc::{Node, Services, serve};
+use sluicer_rpc::{Node, Services, blocking, serve};
 
 use crate::engine::Engine;
 use crate::service::Service;
@@ -49,9 +49,4 @@ pub async fn start(node: Node, catalog: Catalog, services: &mut Services) -> Res
         }
     });
     Ok(())
-}
-
-/// Keeps sled, and the parsing of large requests, off the async threads.
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.map_err(Error::internal)?
 }

@@ -4,9 +4,9 @@ use serde_json::{Value as Json, json};
 use sluicer_catalog::selector;
 use sluicer_document::{Options, json::parse_definition};
 use sluicer_error::Result;
+use sluicer_rpc::blocking;
 use sluicer_search::{Paging, Request, values_at};
 
-use crate::blocking;
 use crate::engine::Engine;
 
 /// Parsing more than this would hold up an async thread.

@@ -9,10 +9,9 @@ use sluicer_catalog::Privilege;
 use sluicer_error::{Error, Kind, Result};
 use sluicer_proto::query::v1 as pb;
 use sluicer_proto::query::v1::validate_query_response::Verdict;
-use sluicer_rpc::{Creator, error_to_proto};
+use sluicer_rpc::{Creator, blocking, error_to_proto};
 use sluicer_search::{Page, Paging, PointInTime, Query, Request, Selection, View};
 
-use crate::blocking;
 use crate::cursors::{Cursor, Cursors, Scroll, missing, parse_keep_alive};
 use crate::engine::{Engine, Opened};
 use crate::lookups::parse;

@@ -36,7 +36,7 @@ const PAUSE: Duration = Duration::from_millis(50);
 /// For the clients' requests that this process keeps for sending again.
 static KEPT: LazyLock<Budget> = LazyLock::new(Budget::default);
 
-const ATTEMPT: HeaderName = HeaderName::from_static("sluicer-attempt");
+pub(crate) const ATTEMPT: HeaderName = HeaderName::from_static("sluicer-attempt");
 
 /// Paces the retries of one piece of work.
 #[derive(Default)]
@@ -105,8 +105,7 @@ type Answers = BTreeMap<String, Response<Body>>;
 impl<'a> Call<'a> {
     pub async fn read(peers: &'a Peers, role: Role, method: &'static Method, request: Request<Body>) -> Result<Self> {
         let is_public = Role::is_public(service_name(&request));
-        let ((mut head, body), share) = (request.into_parts(), Arc::new(KEPT.share()));
-        head.headers.remove(ATTEMPT);
+        let ((head, body), share) = (request.into_parts(), Arc::new(KEPT.share()));
         let payload = if method.streams_requests {
             Payload::Stream(Arc::new(Mutex::new(Some(body))))
         } else if is_public {

@@ -33,7 +33,7 @@ pub use intake::{Compression, Intake};
 pub use link::{STREAM_WINDOW, is_node_lost, node_lost};
 pub use messages::metered;
 pub use methods::{names_point_in_time, takes_one_message};
-pub use node::{Node, NodeConfig};
+pub use node::{Node, NodeConfig, blocking};
 pub use observe::{HttpRequest, observe_grpc};
 pub use parts::{json_parts, message_parts, weigh_parts};
 pub use peers::Peers;

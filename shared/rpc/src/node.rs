@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use sluicer_error::Result;
+use sluicer_error::{Error, Result};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -134,6 +134,11 @@ impl Node {
     pub fn open_sled(&self) -> Result<Sled> {
         Sled::open(&self.folder())
     }
+}
+
+/// Keeps work that waits, on sled, the disk or a channel, off the async threads and the CPU pool.
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(Error::internal)?
 }
 
 pub(crate) async fn on_cpu_pool<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {

@@ -16,7 +16,7 @@ use tonic::transport::ClientTlsConfig;
 use tower::util::BoxCloneSyncService;
 use tower::{Service, service_fn};
 
-use crate::call::Call;
+use crate::call::{ATTEMPT, Call};
 use crate::link::{ADDRESSEE, Link, Lost};
 use crate::methods::Method;
 use crate::server::{service_name, unknown_service};
@@ -281,7 +281,9 @@ impl Peers {
         Ok(response)
     }
 
-    async fn dispatch(&self, request: Request<Body>) -> Result<Response<Body>> {
+    async fn dispatch(&self, mut request: Request<Body>) -> Result<Response<Body>> {
+        // The gateway passes a client's headers on, and only a node may say that a call is a repeat.
+        request.headers_mut().remove(ATTEMPT);
         if let Some(route) = self.pinned.as_deref().or(self.is_alone().then_some(&Route::Local)) {
             return self.send(route, request).await.map_err(|lost| node_lost(lost.reason));
         }

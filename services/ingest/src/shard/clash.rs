@@ -12,12 +12,12 @@ use foldhash::HashMap;
 use roaring::{RoaringBitmap, RoaringTreemap};
 use sluicer_error::Result;
 use sluicer_proto::internal::shard::v1::{Clash, PrepareResponse, Segment};
+use sluicer_rpc::blocking;
 use sluicer_segment::{Detail, ID, VERSION, Wanted, bitmap};
 
 use super::format::{Prepare, Publish, SealedPart};
 use super::live::Shard;
 use super::part::{Part, decode_seq_nos, describe, encode_seq_nos};
-use super::rewrite::blocking;
 use super::sets::members;
 
 pub struct Outcome {

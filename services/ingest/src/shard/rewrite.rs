@@ -7,8 +7,9 @@ use std::time::Duration;
 
 use futures::TryStreamExt;
 use roaring::{RoaringBitmap, RoaringTreemap};
-use sluicer_error::{Error, Result};
+use sluicer_error::Result;
 use sluicer_mapping::unify;
+use sluicer_rpc::blocking;
 use sluicer_segment::SegmentWriter;
 use tokio::sync::OwnedMutexGuard;
 use tokio::time::Instant;
@@ -183,8 +184,4 @@ fn kept_marks(inputs: &[Input]) -> RoaringBitmap {
         before += kept.len();
     }
     marks
-}
-
-pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.map_err(Error::internal)?
 }

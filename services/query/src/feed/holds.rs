@@ -12,9 +12,7 @@ use prost::Message;
 use sluicer_error::{Error, Kind, Result};
 use sluicer_proto::internal::shard::v1::shard_service_client::ShardServiceClient;
 use sluicer_proto::internal::shard::v1::{DropCursorRequest, SetCursorRequest, ShardCursor, ShardId};
-use sluicer_rpc::{Node, Sled, client, from_status};
-
-use crate::blocking;
+use sluicer_rpc::{Node, Sled, blocking, client, from_status};
 
 const LISTED: &str = "watched.v1";
 /// How long after it was last in use a cursor can be resumed from.

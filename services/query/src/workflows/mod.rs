@@ -14,7 +14,7 @@ use sluicer_proto::internal::query::v1::task_service_server::{TaskService, TaskS
 use sluicer_proto::internal::query::v1::{
     PlanTasksRequest, PlanTasksResponse, RunTasksRequest, RunTasksResponse, TaskProgress, Tasks,
 };
-use sluicer_rpc::{Creator, IntoStatus, Services, from_status, serve, status};
+use sluicer_rpc::{Creator, IntoStatus, Services, blocking, from_status, serve, status};
 use sluicer_sql::workflow::{Job, Progress, Setting};
 use sluicer_workflow::{Files, Project, Shelves, parse_date};
 use tokio::runtime::Handle;
@@ -24,7 +24,6 @@ use tokio_util::task::AbortOnDropHandle;
 use tonic::{Request, Response, Status, Streaming};
 
 use self::caller::Caller;
-use crate::blocking;
 use crate::engine::Engine;
 use crate::sql::Readable;
 

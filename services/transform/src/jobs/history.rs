@@ -1,9 +1,9 @@
 //! Recent jobs, in sled. Ids grow with time, so the first key is the oldest.
 
 use prost::Message;
-use sluicer_error::{Error, Result};
+use sluicer_error::Result;
 use sluicer_proto::transform::v1::Job;
-use sluicer_rpc::{Creator, Sled};
+use sluicer_rpc::{Creator, Sled, blocking};
 
 const TREE: &str = "jobs";
 const KEPT_JOBS: usize = 1_000;
@@ -26,7 +26,7 @@ impl History {
             tree.insert(&job.id, &*bytes)?;
             tree.iter().keys().rev().skip(KEPT_JOBS).try_for_each(|old| tree.remove(old?).map(drop))
         };
-        tokio::task::spawn_blocking(move || db.with(TREE, write)).await.map_err(Error::internal)?
+        blocking(move || db.with(TREE, write)).await
     }
 
     pub async fn get(&self, id: &str) -> Result<Option<(Job, Creator)>> {

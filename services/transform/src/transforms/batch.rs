@@ -13,12 +13,13 @@ use sluicer_aggregate::{Grouping, Groups};
 use sluicer_catalog::now_millis;
 use sluicer_error::Result;
 use sluicer_proto::internal::query::v1::{GroupScan, ScanTotals};
+use sluicer_rpc::blocking;
 
 use super::destination::{self, Target, version_at};
 use super::record::Record;
 use super::source::Source;
 use super::worker::{Worker, millis_since};
-use super::{MOST_MEMORY, blocking, output};
+use super::{MOST_MEMORY, output};
 
 /// A pass whose groups grow past this is split.
 const PASS_MEMORY: usize = 64 << 20;

@@ -24,7 +24,7 @@ mod supervisor;
 mod worker;
 
 use sluicer_catalog::Catalog;
-use sluicer_error::{Error, Result};
+use sluicer_error::Result;
 use sluicer_journal::Store;
 use sluicer_proto::transform::v1::transform_service_server::TransformServiceServer;
 use sluicer_rpc::{Node, Services, Sled, serve};
@@ -49,9 +49,4 @@ pub async fn start(node: Node, catalog: Catalog, db: Sled, services: &mut Servic
     let supervisor = Supervisor::start(Env { node, catalog, store, db });
     serve!(services, TransformServiceServer::new(service::Service(supervisor)));
     Ok(())
-}
-
-/// For work that takes long, calls sled, or waits on a channel.
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.map_err(Error::internal)?
 }

@@ -16,12 +16,11 @@ use sluicer_proto::common::v1::IndexSelector;
 use sluicer_proto::ingest::v1::{Action, BulkRequest, BulkResponse, Operation, OperationOptions, Outcome, VersionType};
 use sluicer_proto::internal::query::v1::scan_service_client::ScanServiceClient;
 use sluicer_proto::internal::query::v1::{ScanRequest, ScannedDocument};
-use sluicer_rpc::{CallContext, client, error_from_proto, from_status};
+use sluicer_rpc::{CallContext, blocking, client, error_from_proto, from_status};
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 use tokio_stream::wrappers::ReceiverStream;
 
-use super::blocking;
 use super::destination::Target;
 use super::document_id::IdMaker;
 use super::record::Record;

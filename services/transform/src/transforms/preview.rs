@@ -9,10 +9,9 @@ use sluicer_error::{Error, Result};
 use sluicer_proto::ingest::v1::SimulatePipelineRequest;
 use sluicer_proto::ingest::v1::pipeline_service_client::PipelineServiceClient;
 use sluicer_proto::transform::v1::PreviewTransformResponse;
-use sluicer_rpc::{Node, client, from_status};
+use sluicer_rpc::{Node, blocking, client, from_status};
 
 use super::batch::Passes;
-use super::blocking;
 use super::definition::Definition;
 use super::destination::generated_index;
 use super::document_id::IdMaker;

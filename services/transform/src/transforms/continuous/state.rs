@@ -22,11 +22,11 @@ use sluicer_error::{Error, Result};
 use sluicer_journal::{Claim, Journal, Store, check_version};
 use sluicer_proto::internal::query::v1::FeedPosition;
 use sluicer_proto::transform::v1::Checkpoint;
+use sluicer_rpc::blocking;
 use tokio::sync::mpsc;
 
 use super::table::Overflow;
 use super::tables::{Change, Tables};
-use crate::transforms::blocking;
 use crate::transforms::definition::Definition;
 use crate::transforms::destination::version_at;
 use crate::transforms::record::Progress;

@@ -113,6 +113,15 @@ impl Snapshot {
         }
     }
 
+    /// The index that takes copies of stored documents. Its blocks do not apply, so the caller must be able to lift them.
+    pub fn resolve_for_copies(&self, name: &str, principal: &Principal) -> Result<WriteTarget> {
+        let index = self.write_index(name, principal, Privilege::Manage)?.or(self.get(name)?);
+        let index = index.ok_or_else(|| Error::index_not_found(name))?;
+        self.rights(principal)?.require_on(Privilege::Write, &index)?;
+        check_usable(&index, principal, Privilege::Write)?;
+        Ok(WriteTarget { alias: index.aliases.get(name).cloned(), index })
+    }
+
     /// Lets the caller learn what was `found` under a name, even that it was nothing, only with the privilege.
     fn authorize(
         &self,
@@ -293,13 +302,18 @@ fn check_state(index: &IndexRecord, principal: &Principal, privilege: Privilege)
         _ if privilege.writes() => &[("index.blocks.write", "8/index write (api)"), READ_ONLY, ALLOW_DELETE],
         _ => return Ok(()),
     };
-    if index.closed {
-        let error = Error::invalid("index_closed_exception", "closed");
-        return Err(error.with("index_uuid", &*index.uuid).with("index", &*index.name));
-    }
+    check_usable(index, principal, privilege)?;
     if let Some((_, block)) = blocks.iter().find(|(setting, _)| index.is_set(setting)) {
         let reason = format!("index [{}] blocked by: [FORBIDDEN/{block}];", index.name);
         return Err(Error::new(Kind::Forbidden, "cluster_block_exception", reason));
+    }
+    Ok(())
+}
+
+fn check_usable(index: &IndexRecord, principal: &Principal, privilege: Privilege) -> Result<()> {
+    if index.closed {
+        let error = Error::invalid("index_closed_exception", "closed");
+        return Err(error.with("index_uuid", &*index.uuid).with("index", &*index.name));
     }
     if privilege.writes() && index.is_failure_store() && *principal != Principal::System {
         let reason = format!("only Sluicer writes to the failure store [{}]", index.name);

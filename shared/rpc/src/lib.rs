@@ -32,7 +32,7 @@ pub use context::CallContext;
 pub use intake::{Compression, Intake};
 pub use link::{STREAM_WINDOW, is_node_lost, node_lost};
 pub use messages::metered;
-pub use methods::{names_point_in_time, takes_one_message};
+pub use methods::{is_stream, names_point_in_time, takes_one_message};
 pub use node::{Node, NodeConfig, blocking};
 pub use observe::{HttpRequest, observe_grpc};
 pub use parts::{json_parts, message_parts, weigh_parts};

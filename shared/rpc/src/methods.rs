@@ -64,6 +64,7 @@ pub struct Method {
     service: String,
     name: String,
     pub streams_requests: bool,
+    streams_replies: bool,
     /// How much of the reply to wait for before any is passed on. Until then, the call can still be sent again.
     pub held_back_bytes: usize,
     pub is_repeatable: bool,
@@ -95,6 +96,7 @@ static METHODS: LazyLock<HashMap<String, Method>> = LazyLock::new(|| {
                 service: service.name().into(),
                 name: name.into(),
                 streams_requests: rpc.client_streaming(),
+                streams_replies: rpc.server_streaming(),
                 held_back_bytes: match name {
                     "ExecuteSql" => HELD_BACK_ROW_BYTES,
                     _ if rpc.server_streaming() => 0,
@@ -113,6 +115,7 @@ static METHODS: LazyLock<HashMap<String, Method>> = LazyLock::new(|| {
                 service: service.into(),
                 name: name.into(),
                 streams_requests,
+                streams_replies: service == FLIGHT_SERVICE,
                 held_back_bytes: if streams_requests { 0 } else { HELD_BACK_ROW_BYTES },
                 // Flight only reads, and its tickets suit any node.
                 is_repeatable: service == FLIGHT_SERVICE,
@@ -198,6 +201,11 @@ fn read<M: Message + Default>(bytes: &[u8]) -> M {
 /// Whether the RPC at `path` is one of Sluicer's own that takes a single message.
 pub fn takes_one_message(path: &str) -> bool {
     Method::at(path).is_some_and(|method| !method.streams_requests)
+}
+
+/// Whether the RPC at `path` may take or give several messages.
+pub fn is_stream(path: &str) -> bool {
+    Method::at(path).is_some_and(|method| method.streams_requests || method.streams_replies)
 }
 
 pub fn names_point_in_time(search: &query::SearchRequest) -> bool {

@@ -7,7 +7,6 @@ mod scripts;
 mod service;
 mod simulate;
 
-pub use records::stored_script;
 pub use registry::{PipelineSet, Registry};
 pub use runtime::{Runner, run_until_loaded};
 pub use service::Pipelines;

@@ -13,10 +13,6 @@ use crate::tables::Tables;
 
 const MAX_ID_BYTES: usize = 512;
 
-pub fn stored_script(snapshot: &Snapshot, id: &str) -> Option<String> {
-    Some(snapshot.get::<ScriptRecord>(id).ok()??.source.clone())
-}
-
 /// What a pipeline is compiled against.
 pub struct Surroundings<'s> {
     pub snapshot: &'s Snapshot,
@@ -25,7 +21,7 @@ pub struct Surroundings<'s> {
 
 impl Definitions for Surroundings<'_> {
     fn stored_script(&self, id: &str) -> Option<String> {
-        stored_script(self.snapshot, id)
+        self.snapshot.stored_script(id)
     }
 
     fn enrich_policy(&self, name: &str) -> Option<EnrichPolicy> {

@@ -8,7 +8,7 @@ use sluicer_painless::{Context, Script, ScriptSource, ScriptSpec};
 use sluicer_pipeline::{Definitions, EnrichPolicy, Pipeline};
 
 use super::PipelineSet;
-use super::records::{Surroundings, stored_script};
+use super::records::Surroundings;
 
 fn read_body(definition: &str) -> Result<(ScriptSpec, Options)> {
     let mut body = Options::new("x_content_parse_exception", "body", json::parse_definition(definition)?)?;
@@ -82,6 +82,6 @@ pub fn execute(snapshot: &Snapshot, definition: &str) -> Result<String> {
     }
     rest.refuse(&["context_setup"])?;
     rest.finish()?;
-    let script = spec.compile(Context::Test, &[], |id| stored_script(snapshot, id))?;
+    let script = spec.compile(Context::Test, &[], |id| snapshot.stored_script(id))?;
     Ok(script.run(&Arena::new(), &[])?.to_string())
 }

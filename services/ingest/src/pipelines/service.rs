@@ -12,7 +12,7 @@ use sluicer_proto::page;
 use sluicer_rpc::{IntoStatus, status};
 use tonic::{Request, Response, Status};
 
-use super::records::{self, check_id, stored_script};
+use super::records::{self, check_id};
 use super::{PipelineSet, scripts, simulate};
 use crate::write::Writer;
 
@@ -118,7 +118,7 @@ impl PipelineService for Pipelines {
 
     async fn get_script(&self, request: Request<pb::GetScriptRequest>) -> Reply<pb::GetScriptResponse> {
         let snapshot = self.0.catalog.current().await.map_err(status)?;
-        Ok(Response::new(pb::GetScriptResponse { source: stored_script(&snapshot, &request.into_inner().id) }))
+        Ok(Response::new(pb::GetScriptResponse { source: snapshot.stored_script(&request.into_inner().id) }))
     }
 
     async fn list_scripts(&self, request: Request<pb::ListScriptsRequest>) -> Reply<pb::ListScriptsResponse> {

@@ -153,7 +153,7 @@ impl Load {
 }
 
 /// Sends `request` under the batch's id. `step` tells the appends of one batch to a shard apart.
-pub async fn send(writer: &Writer, batch: &Batch, step: &str, mut request: AppendRequest) -> Result<AppendResponse> {
+async fn send(writer: &Writer, batch: &Batch, step: &str, mut request: AppendRequest) -> Result<AppendResponse> {
     let request_id = &batch.request.request_id;
     if !request_id.is_empty() {
         (request.request_id, request.fingerprint) = (format!("{step}:{request_id}"), batch.fingerprint.clone());
@@ -165,6 +165,21 @@ pub async fn send(writer: &Writer, batch: &Batch, step: &str, mut request: Appen
             Err(Error::invalid(REQUEST_ID_REUSED, reason).caused_by(error))
         }
         response => response.map(tonic::Response::into_inner),
+    }
+}
+
+/// What a shard answered to this step of an earlier try of the request, if it had one.
+pub async fn ask_for(
+    writer: &Writer,
+    batch: &Batch,
+    index: &IndexRecord,
+    shard: u32,
+    step: &str,
+) -> Result<Option<AppendResponse>> {
+    let request = AppendRequest { shard: Some(shard_id(index, shard)), recall_only: true, ..Default::default() };
+    match send(writer, batch, step, request).await {
+        Err(error) if error.kind() == Kind::NotFound => Ok(None),
+        response => Ok(Some(response?).filter(|response| response.replayed)),
     }
 }
 

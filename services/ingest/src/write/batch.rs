@@ -154,6 +154,10 @@ impl<'b> Op<'b> {
         if self.index().is_empty() {
             return Err(Error::validation("index is missing"));
         }
+        let only_stores = || matches!(self.action(), Action::Index | Action::Create) && self.pipeline().is_none();
+        if self.batch.request.as_stored && !only_stores() {
+            return Err(Error::validation("[as_stored] takes only index and create operations, with no pipeline"));
+        }
         match (self.id(), self.action()) {
             (Some(id), _) => check_id(id)?,
             (None, Action::Update | Action::Delete) => return Err(Error::validation("id is missing")),

@@ -78,8 +78,8 @@ pub async fn apply(writer: &Writer, batch: &Arc<Batch>, turn: &Turn) -> Result<(
         turn.wait().await;
     }
     route(writer, batch, &by_id, &mut loads, &mut results).await?;
-    recall::settle(writer, batch, notes.ran_pipelines, &mut loads, &mut results).await?;
     let shared = Mutex::new(results);
+    recall::settle(writer, batch, notes.ran_pipelines, &mut loads, &shared).await?;
     let loads = futures::stream::iter(loads.0.into_values());
     loads.for_each_concurrent(FAN_OUT, |load| deliver(writer, batch, load, &shared)).await;
     let mut results = shared.into_inner();

@@ -175,6 +175,7 @@ impl Chunk {
         let Self { batch, mappings, pins, shaper, pending, deliveries, notes } = self;
         let snapshot = runner.pipelines.snapshot().clone();
         let targets = Targets::new(snapshot, mappings, &batch.principal, Privilege::Write).with_pins(pins.clone());
+        let targets = targets.for_stored_documents(batch.request.as_stored);
         let mut pass = Pass { runner, batch, targets, rows: Rows::new(pending.len()), notes, shaper };
         let waiting = pass.run(pending);
         deliveries.extend(pass.rows.finish().collect::<Result<Vec<_>>>()?);

@@ -9,18 +9,17 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use sluicer_catalog::{Entry, IndexRecord, Snapshot, now_millis};
-use sluicer_error::{Kind, Result};
+use sluicer_error::Result;
 use sluicer_proto::ingest::v1::{Action, OperationResult};
-use sluicer_proto::internal::shard::v1::AppendRequest;
 
-use super::Writer;
-use super::append::{Loads, left_out, replayed_results, send};
+use super::append::{Load, Loads, ask_for, left_out, replayed_results};
 use super::batch::Batch;
 use super::bulk::FAN_OUT;
 use super::results::Results;
-use super::target::shard_id;
+use super::{Writer, update};
 use crate::shard::RETRY_WINDOW;
 
 const WINDOW_MILLIS: i64 = RETRY_WINDOW.as_millis() as i64;
@@ -46,10 +45,10 @@ struct Earlier {
 /// Takes the operations that are stored elsewhere out of `loads`, and gives them their results.
 pub async fn settle(
     writer: &Writer,
-    batch: &Batch,
+    batch: &Arc<Batch>,
     ran_pipelines: bool,
     loads: &mut Loads,
-    results: &mut Results,
+    results: &Mutex<Results>,
 ) -> Result<()> {
     if batch.request.request_id.is_empty() {
         return Ok(());
@@ -57,8 +56,13 @@ pub async fn settle(
     note_routes(writer, batch, loads).await?;
     if batch.op(0).may_be_repeated() {
         let shards = candidates(&*writer.catalog.current().await?, batch, ran_pipelines, loads)?;
+        let updated = stream::iter(possible_updates(batch, &shards, loads).0.into_values()).map(Ok);
+        let recall =
+            |load: Load| async move { update::recall(writer, batch, &load, load.updates.clone(), results).await };
+        updated.try_for_each_concurrent(FAN_OUT, recall).await?;
         let asked = stream::iter(shards).map(|(index, shard)| ask(writer, batch, index, shard));
-        keep_first_results(batch, asked.buffered(FAN_OUT).try_collect().await?, loads, results);
+        let earlier = asked.buffered(FAN_OUT).try_collect().await?;
+        keep_first_results(batch, earlier, loads, &mut results.lock());
     }
     Ok(())
 }
@@ -67,7 +71,8 @@ pub async fn settle(
 async fn note_routes(writer: &Writer, batch: &Batch, loads: &Loads) -> Result<()> {
     let mut used = HashSet::default();
     for load in loads.0.values() {
-        let names = load.writes.iter().map(|write| batch.op(write.op).index()).filter(|name| *name != load.index.name);
+        let numbers = load.writes.iter().map(|write| write.op).chain(load.updates.iter().copied());
+        let names = numbers.map(|number| batch.op(number).index()).filter(|name| *name != load.index.name);
         used.extend(names.map(|name| (name, &load.index.name)));
     }
     // Writes go on while no controller runs.
@@ -123,17 +128,31 @@ fn candidates(
     Ok(indices.into_values().flat_map(|index| (0..index.shards).map(move |shard| (index.clone(), shard))).collect())
 }
 
+/// Each update, on the shard that it would have in each of those indices. No pipeline can change its id or its routing.
+fn possible_updates(batch: &Batch, shards: &[(Arc<IndexRecord>, u32)], loads: &Loads) -> Loads {
+    let mut possible = Loads::default();
+    let indices = Vec::from_iter(shards.iter().filter(|(_, shard)| *shard == 0).map(|(index, _)| index));
+    for load in loads.0.values() {
+        for op in load.updates.iter().map(|number| batch.op(*number)) {
+            for index in &indices {
+                // A rollover may have moved the alias off the earlier index.
+                let alias = index.aliases.get(op.index()).or_else(|| load.index.aliases.get(op.index()));
+                let routing = op.routing().or_else(|| alias?.index_routing.as_deref()).or(op.id());
+                possible.of(index, index.shard_for(routing.unwrap_or_default())).updates.push(op.number);
+            }
+        }
+    }
+    possible.0.values_mut().for_each(|load| load.updates.sort_unstable());
+    possible
+}
+
 async fn ask(writer: &Writer, batch: &Batch, index: Arc<IndexRecord>, shard: u32) -> Result<Earlier> {
     let (has_updates, mut results) = (batch.ops().any(|op| op.action() == Action::Update), Vec::new());
     for wave in 0.. {
-        let request = AppendRequest { shard: Some(shard_id(&index, shard)), recall_only: true, ..Default::default() };
-        let response = match send(writer, batch, &wave.to_string(), request).await {
-            Err(error) if error.kind() == Kind::NotFound => break,
-            response => response?,
-        };
+        let response = ask_for(writer, batch, &index, shard, &wave.to_string()).await?;
         // Only updates make more waves, and only the first wave can be without writes.
-        let is_last = !has_updates || (wave > 0 && !response.replayed);
-        results.extend(replayed_results(response)?);
+        let is_last = !has_updates || (wave > 0 && response.is_none());
+        results.extend(response.map(replayed_results).transpose()?.unwrap_or_default());
         if is_last {
             break;
         }

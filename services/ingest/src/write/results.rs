@@ -101,8 +101,7 @@ pub fn from_shard(result: shard::OperationResult) -> OperationResult {
 }
 
 pub fn is_conflict(result: &OperationResult) -> bool {
-    let error = result.details.as_ref().and_then(|details| details.error.as_ref());
-    error.is_some_and(|error| error.kind() == sluicer_proto::common::v1::ErrorKind::Conflict)
+    result.error().is_some_and(|error| error.kind() == sluicer_proto::common::v1::ErrorKind::Conflict)
 }
 
 pub fn conflict(index: &str, id: &str, problem: impl std::fmt::Display) -> Error {

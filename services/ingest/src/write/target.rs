@@ -67,17 +67,23 @@ pub struct Targets {
     principal: Principal,
     privilege: Privilege,
     pins: Option<Pins>,
+    /// See `BulkRequest::as_stored`.
+    as_stored: bool,
     by_name: HashMap<String, Result<Arc<Target>>>,
 }
 
 impl Targets {
     pub fn new(snapshot: Arc<Snapshot>, mappings: &Arc<Mappings>, principal: &Principal, privilege: Privilege) -> Self {
         let (mappings, principal) = (mappings.clone(), principal.clone());
-        Self { snapshot, mappings, principal, privilege, pins: None, by_name: HashMap::default() }
+        Self { snapshot, mappings, principal, privilege, pins: None, as_stored: false, by_name: HashMap::default() }
     }
 
     pub fn with_pins(self, pins: Pins) -> Self {
         Self { pins: Some(pins), ..self }
+    }
+
+    pub fn for_stored_documents(self, as_stored: bool) -> Self {
+        Self { as_stored, ..self }
     }
 
     pub fn get(&mut self, name: &str) -> Result<Arc<Target>> {
@@ -100,7 +106,10 @@ impl Targets {
         if let Some(pinned) = self.pins.as_ref().and_then(|pins| pins.get(&name)) {
             return Ok(Target { position, ..pinned.clone() });
         }
-        let found = self.snapshot.resolve_one(&name, &self.principal, self.privilege)?;
+        let found = match self.as_stored {
+            true => Some(self.snapshot.resolve_for_copies(&name, &self.principal)?),
+            false => self.snapshot.resolve_one(&name, &self.principal, self.privilege)?,
+        };
         let exists = found.is_some();
         let (mapping, index, alias) = match found {
             Some(found) => (self.mappings.of(&found.index)?, found.index.value, found.alias),
@@ -112,7 +121,8 @@ impl Targets {
             }
         };
         let is_table = self.snapshot.get::<TableRecord>(&index.name)?.is_some();
-        Ok(Target { name, position, is_table, alias, ..Target::new(index, mapping, exists) })
+        let target = Target { name, position, is_table, alias, ..Target::new(index, mapping, exists) };
+        Ok(if self.as_stored { Target { default_pipeline: None, final_pipeline: None, ..target } } else { target })
     }
 }
 

@@ -181,7 +181,7 @@ fn rare_members(
 }
 
 fn error_of(result: &OperationResult) -> Option<Error> {
-    result.details.as_ref()?.error.clone().map(error_from_proto)
+    result.error().cloned().map(error_from_proto)
 }
 
 fn failure_store(details: &OperationDetails) -> Option<&'static str> {

@@ -10,7 +10,6 @@ use sluicer_error::{Error, Result};
 use sluicer_painless::{Context, Script, ScriptSource, ScriptSpec};
 use sluicer_proto::ingest::v1::SourceSelection;
 
-use crate::pipelines::stored_script;
 use crate::write::batch::Op;
 
 const CACHED_SCRIPTS: usize = 256;
@@ -27,10 +26,10 @@ impl Default for Scripts {
 impl Scripts {
     pub fn compile(&self, snapshot: &Snapshot, script: Value<'_>) -> Result<Arc<Script>> {
         let spec = ScriptSpec { params: serde_json::Map::new(), ..ScriptSpec::parse(json::to_serde(script)?)? };
-        let compile = || spec.compile(Context::Update, &[], |id| stored_script(snapshot, id)).map(Arc::new);
+        let compile = || spec.compile(Context::Update, &[], |id| snapshot.stored_script(id)).map(Arc::new);
         let source = match &spec.source {
             ScriptSource::Inline(source) => Some(source.clone()),
-            ScriptSource::Stored(id) => stored_script(snapshot, id),
+            ScriptSource::Stored(id) => snapshot.stored_script(id),
         };
         source.map_or_else(compile, |source| self.0.get_or_insert_with(&source, compile))
     }

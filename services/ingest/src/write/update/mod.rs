@@ -24,7 +24,7 @@ use sluicer_rpc::error_from_proto;
 
 use self::plan::{Plan, Planner, Step};
 use super::Writer;
-use super::append::{Load, Parcel};
+use super::append::{Load, Parcel, ask_for};
 use super::batch::{Batch, Op};
 use super::get::read_shard;
 use super::prepare::{MAX_REBUILDS, changing_too_fast};
@@ -37,14 +37,38 @@ pub async fn apply(writer: &Writer, batch: &Arc<Batch>, load: &Load, mut pending
     pending.retain(|number| results.lock().outcome(*number) == Outcome::Unspecified);
     let _claim = writer.updating.claim(pending.iter().map(|number| (&load.index.uuid, batch.op(*number).id()))).await;
     let mut updates = Updates { writer, batch, load, pending, retries: HashMap::default() };
-    while let Some(first) = updates.pending.first() {
-        // A retry of the request may group its operations into other waves, so the name does not come from those.
-        let name = format!("u{first}.{}", updates.retries.get(first).unwrap_or(&0));
+    while let Some(name) = updates.next_round() {
         match updates.round(&name).await {
             Ok((plan, written)) => updates.conclude(plan, written, &mut results.lock()),
             Err(error) => updates.pending.drain(..).for_each(|number| results.lock().fail(batch.op(number), &error)),
         }
     }
+}
+
+/// Gives their first results to those of `pending` that an earlier try of the request applied to the shard of `load`.
+pub async fn recall(
+    writer: &Writer,
+    batch: &Arc<Batch>,
+    load: &Load,
+    pending: Vec<u32>,
+    results: &Mutex<Results>,
+) -> Result<()> {
+    let mut updates = Updates { writer, batch, load, pending, retries: HashMap::default() };
+    let mut led_here = HashSet::default();
+    while let Some(name) = updates.next_round() {
+        let first = batch.op(updates.pending[0]);
+        match ask_for(writer, batch, &load.index, load.shard, &name).await? {
+            Some(response) => {
+                let plan = Plan::decode(response.memo).map_err(Error::internal)?;
+                led_here.extend(plan.steps.iter().map(|step| batch.op(step.op).index()));
+                updates.conclude(plan, response.results, &mut results.lock());
+            }
+            None if led_here.contains(first.index()) => drop(updates.pending.remove(0)),
+            // Had its index's name led to this shard, it would have begun the first round.
+            None => updates.pending.retain(|number| batch.op(*number).index() != first.index()),
+        }
+    }
+    Ok(())
 }
 
 struct Updates<'u> {
@@ -57,6 +81,11 @@ struct Updates<'u> {
 }
 
 impl Updates<'_> {
+    /// A retry of the request may group its operations into other waves, so a round's name does not come from those.
+    fn next_round(&self) -> Option<String> {
+        self.pending.first().map(|first| format!("u{first}.{}", self.retries.get(first).unwrap_or(&0)))
+    }
+
     async fn round(&self, name: &str) -> Result<(Plan, Vec<shard::OperationResult>)> {
         let (plan, mut parcel) = self.plan().await?;
         if !self.batch.fingerprint.is_empty() {

@@ -1,7 +1,7 @@
 //! Copies a store while it is in use, and back.
 //!
 //! A backup is the store as a power cut at one instant would have left it, and every service recovers from that. A
-//! [`Hold`] stops all deletions, objects never change, and so that state is just the objects written up to the instant.
+//! [`Hold`] stops all deletions, objects do not change meanwhile, and so that state is just the objects written up to the instant.
 //! The store's own clock says which those are: a write that began after another had ended is never stamped earlier.
 //!
 //! ```text

@@ -16,6 +16,10 @@ const VERSION: u32 = 1;
 /// The size of a marker, by which a listing tells it from an object with records.
 pub const MARKER_BYTES: u64 = 36;
 
+/// Below this size, compressing costs less than moving to another thread.
+pub const INLINE_BYTES: usize = 64 << 10;
+
+#[derive(Clone)]
 pub struct Object {
     pub writer: u128,
     /// `None` in a marker, which only takes up its number.
@@ -46,7 +50,7 @@ pub fn encode(number: u64, object: &Object) -> Result<Vec<Bytes>> {
     Ok(chunks)
 }
 
-fn length(length: usize) -> Result<u32> {
+pub fn length(length: usize) -> Result<u32> {
     u32::try_from(length).map_err(|_| Error::internal("a journal record is limited to 4 GB"))
 }
 

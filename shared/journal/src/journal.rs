@@ -1,20 +1,15 @@
 //! Claiming a journal, appending to it and replaying it.
 
-use std::collections::BTreeSet;
+use std::path::PathBuf;
 
 use bytes::Bytes;
-use futures::stream::{self, BoxStream};
-use futures::{StreamExt, TryStreamExt};
 use sluicer_error::{Error, Kind, Result};
 
-use crate::format::{self, MARKER_BYTES, Object};
+use crate::folder::{Entry, Folder, LOG, Recovery, SNAPSHOTS};
+use crate::format::{self, INLINE_BYTES, Object};
+use crate::run::Run;
 use crate::space::is_disk_full;
 use crate::store::{Store, store_error};
-
-/// Objects read ahead during a replay.
-const READ_AHEAD: usize = 4;
-/// Below this size, compressing costs less than moving to another thread.
-const INLINE_BYTES: usize = 64 << 10;
 
 /// When a new writer shuts out the one before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,21 +18,6 @@ pub enum Claim {
     Now,
     /// With its first append, so that opening writes nothing. If anyone appended meanwhile, it is the one fenced.
     OnFirstAppend,
-}
-
-/// The records of one append.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Entry {
-    pub number: u64,
-    pub records: Vec<Bytes>,
-}
-
-/// What a journal held when it was opened. Apply all of it before appending.
-pub struct Recovery {
-    /// The state given to the newest [`Journal::snapshot`].
-    pub snapshot: Option<Bytes>,
-    /// The entries that the snapshot does not cover, in order. Only a few are in memory at a time.
-    pub entries: BoxStream<'static, Result<Entry>>,
 }
 
 /// The writing end of a journal. `&mut self` keeps one append in flight.
@@ -49,6 +29,11 @@ pub struct Journal {
     /// A put of the next number was started, and its outcome is unknown.
     in_doubt: bool,
     fenced: bool,
+    /// The store's folder, if entries go into runs.
+    root: Option<PathBuf>,
+    run: Option<Run>,
+    /// An earlier writer's last run. It may have died before it synced, and no later object must outlive that.
+    inherited_run: Option<String>,
 }
 
 impl Journal {
@@ -57,11 +42,19 @@ impl Journal {
         let folder = Folder { store: store.clone(), path: folder.into() };
         loop {
             // The log is listed first: whatever is trimmed from it meanwhile is then covered by the snapshot.
-            let listed = folder.numbers(LOG).await?.last().copied().unwrap_or(0);
+            let mut log = folder.log().await?;
             let mut covered = folder.covered().await?;
-            let (writer, position) = (rand::random(), listed.max(covered));
-            let mut journal =
-                Self { folder: folder.clone(), writer, position, epoch: None, in_doubt: false, fenced: false };
+            let mut journal = Self {
+                folder: folder.clone(),
+                writer: rand::random(),
+                position: log.end.max(covered),
+                epoch: None,
+                in_doubt: false,
+                fenced: false,
+                root: None,
+                run: None,
+                inherited_run: log.last_run.take(),
+            };
             if claim == Claim::Now {
                 while !journal.put_marker().await? {
                     journal.position += 1;
@@ -73,7 +66,7 @@ impl Journal {
                 journal.position += 1;
                 journal.epoch = Some(journal.position);
             }
-            let recovery = folder.recover(covered, journal.position).await?;
+            let recovery = folder.recover(log, covered, journal.position).await?;
             return Ok((journal, recovery));
         }
     }
@@ -81,7 +74,19 @@ impl Journal {
     /// Whether nothing was written after `position`. This costs less than opening the journal.
     pub async fn ends_at(store: &Store, folder: &str, position: u64) -> Result<bool> {
         let folder = Folder { store: store.clone(), path: folder.into() };
-        Ok(folder.read(LOG, position + 1).await?.is_none() && folder.covered().await? <= position)
+        Ok(folder.log().await?.end <= position && folder.covered().await? <= position)
+    }
+
+    /// In a folder, lets entries share files, which is faster. Such entries are not fenced, so the caller must know
+    /// that nothing else writes this journal for as long as it does.
+    pub fn write_in_runs(&mut self) {
+        self.root = self.folder.store.folder.clone();
+    }
+
+    /// Gives the position, and starts a new file after it, so that a snapshot of it can trim all that it covers.
+    pub fn cut(&mut self) -> u64 {
+        self.run = None;
+        self.position
     }
 
     /// The number of the last object known to be durable.
@@ -114,9 +119,8 @@ impl Journal {
         }
         self.claim().await?;
         let number = self.position + 1;
-        let chunks = encode(number, Object { writer: self.writer, records: Some(records) }).await?;
         self.in_doubt = true;
-        let cause = match self.folder.store.create(&self.folder.object(LOG, number), chunks).await {
+        let cause = match self.put(number, Object { writer: self.writer, records: Some(records) }).await {
             Ok(true) => {
                 (self.position, self.in_doubt) = (number, false);
                 return Ok(number);
@@ -135,6 +139,20 @@ impl Journal {
             Err(fenced) => Err(fenced),
             Ok(None) => Err(cause),
         }
+    }
+
+    /// Returns false if the number is taken.
+    async fn put(&mut self, number: u64, object: Object) -> Result<bool> {
+        if let Some(root) = self.root.clone() {
+            let run = self.run.take().filter(|run| !run.is_full()).unwrap_or_else(|| Run::new(self.folder.run(number)));
+            let object = object.clone();
+            let added = tokio::task::spawn_blocking(move || run.add(&root, number, &object)).await;
+            self.run = added.map_err(Error::internal)??;
+            if self.run.is_some() {
+                return Ok(true);
+            }
+        }
+        self.folder.store.create(&self.folder.object(LOG, number), encode(number, object).await?).await
     }
 
     /// Finds out what became of an append in doubt, and returns its entry if it is in the journal.
@@ -198,7 +216,11 @@ impl Journal {
     }
 
     /// Returns whether the next number is this writer's.
-    async fn put_marker(&self) -> Result<bool> {
+    async fn put_marker(&mut self) -> Result<bool> {
+        if let Some(run) = &self.inherited_run {
+            self.folder.sync(run).await?;
+            self.inherited_run = None;
+        }
         Ok(self.occupy(self.position + 1).await?.writer == self.writer)
     }
 
@@ -225,7 +247,7 @@ impl Journal {
 
 const OVERTAKEN: &str = "journal_overtaken_exception";
 
-fn overtaken(reason: String) -> Error {
+pub(crate) fn overtaken(reason: String) -> Error {
     Error::new(Kind::Unavailable, OVERTAKEN, reason)
 }
 
@@ -239,85 +261,4 @@ async fn encode(number: u64, object: Object) -> Result<Vec<Bytes>> {
         return format::encode(number, &object);
     }
     tokio::task::spawn_blocking(move || format::encode(number, &object)).await.map_err(Error::internal)?
-}
-
-const LOG: &str = "log";
-const SNAPSHOTS: &str = "snapshots";
-
-#[derive(Clone)]
-struct Folder {
-    store: Store,
-    path: String,
-}
-
-impl Folder {
-    fn object(&self, kind: &str, number: u64) -> String {
-        format!("{}/{kind}/{number:020}", self.path)
-    }
-
-    async fn sizes(&self, kind: &str) -> Result<impl Iterator<Item = (u64, u64)>> {
-        let listing = self.store.list(&format!("{}/{kind}", self.path)).await?;
-        Ok(listing.into_iter().filter_map(|object| Some((object.name.parse().ok()?, object.bytes))))
-    }
-
-    async fn numbers(&self, kind: &str) -> Result<BTreeSet<u64>> {
-        Ok(self.sizes(kind).await?.map(|(number, _)| number).collect())
-    }
-
-    /// The last number that a snapshot stands for.
-    async fn covered(&self) -> Result<u64> {
-        Ok(self.numbers(SNAPSHOTS).await?.last().copied().unwrap_or(0))
-    }
-
-    async fn read(&self, kind: &str, number: u64) -> Result<Option<Object>> {
-        let path = self.object(kind, number);
-        let Some(bytes) = self.store.get(&path).await? else { return Ok(None) };
-        let inline = bytes.len() < INLINE_BYTES;
-        let decode = move || format::decode(&path, number, &bytes).map(Some);
-        if inline { decode() } else { tokio::task::spawn_blocking(decode).await.map_err(Error::internal)? }
-    }
-
-    /// Reads an object that must be there, unless an earlier writer is still trimming.
-    async fn require(&self, kind: &str, number: u64, covered: u64) -> Result<Option<Vec<Bytes>>> {
-        if let Some(object) = self.read(kind, number).await? {
-            return Ok(object.records);
-        }
-        let path = self.object(kind, number);
-        if self.covered().await? > covered {
-            return Err(overtaken(format!("[{path}] was trimmed while it was replayed; open the journal again")));
-        }
-        Err(Error::corrupt(format!("the journal has a gap: [{path}] is missing")))
-    }
-
-    async fn recover(self, covered: u64, last: u64) -> Result<Recovery> {
-        let snapshot = match covered {
-            0 => None,
-            _ => self.require(SNAPSHOTS, covered, covered).await?.and_then(|mut records| records.pop()),
-        };
-        let reads = stream::iter(covered + 1..=last).map(move |number| {
-            let folder = self.clone();
-            async move {
-                let records = folder.require(LOG, number, covered).await?;
-                // A late claimant's marker can sit where an entry was trimmed, and would hide the gap.
-                if records.is_none() && folder.covered().await? >= number {
-                    return Err(overtaken(format!("[{}] was trimmed while it was replayed", folder.path)));
-                }
-                Ok(records.map(|records| Entry { number, records }))
-            }
-        });
-        let entries = reads.buffered(READ_AHEAD).try_filter_map(|entry| std::future::ready(Ok(entry))).boxed();
-        Ok(Recovery { snapshot, entries })
-    }
-
-    /// Markers stay for ever: each is what some earlier writer's next append must collide with.
-    async fn trim(&self, covered: u64) -> Result<()> {
-        let entries = self.sizes(LOG).await?.filter(|&(number, bytes)| number <= covered && bytes != MARKER_BYTES);
-        let mut paths: Vec<_> = entries.map(|(number, _)| self.object(LOG, number)).collect();
-        paths.extend(self.numbers(SNAPSHOTS).await?.range(..covered).map(|&number| self.object(SNAPSHOTS, number)));
-        self.store.delete(paths).await?;
-        for kind in [LOG, SNAPSHOTS] {
-            self.store.remove_abandoned_writes(&format!("{}/{kind}", self.path)).await;
-        }
-        Ok(())
-    }
 }

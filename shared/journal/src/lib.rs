@@ -10,22 +10,27 @@
 //!   Markers are never trimmed, and no clock is involved.
 //! - Each object names its writer. After a failed put, the writer tries to take the number with a marker and reads
 //!   back what is there, so it learns the outcome even if the put was only delayed.
+//! - A writer that has a folder to itself may put many entries in one file, a *run*.
 
 mod backup;
 mod cache;
 pub mod faults;
+mod folder;
 mod format;
 mod hold;
 mod journal;
 mod location;
 pub mod referee;
+mod resident;
+mod run;
 mod space;
 mod store;
 #[cfg(test)]
 mod tests;
 
 pub use backup::{Totals, back_up, restore};
+pub use folder::{Entry, Recovery};
 pub use format::check_version;
-pub use journal::{Claim, Entry, Journal, Recovery, is_overtaken};
+pub use journal::{Claim, Journal, is_overtaken};
 pub use location::open_objects;
 pub use store::{Listed, Store};

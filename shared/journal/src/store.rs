@@ -16,6 +16,7 @@ use sluicer_error::{Error, Kind, Result};
 
 use crate::cache::DiskCache;
 use crate::location::{Location, REFEREED, cannot_open, create_durably, open_objects};
+use crate::resident::read_if_in_memory;
 use crate::space::{disk_full, lacks_space};
 use crate::{check_version, referee};
 
@@ -25,14 +26,15 @@ pub const PROBE: &str = "create-only";
 pub const RESTORING: &str = "restoring";
 /// Has an empty object named after each version of the layout and of the catalog's records that has been written here.
 pub const FORMATS: &str = "formats";
-const VERSION: u32 = 1;
+/// Version 2 can have runs in its journals.
+const VERSION: u32 = 2;
 /// No listing shows a name that ends so.
 const LOCK: &str = "lock#0";
 
 /// A half-written local file of this age has no writer any more.
 const ABANDONED_AFTER: Duration = Duration::from_secs(3600);
 
-/// Where everything durable lives. Objects are written once and never changed.
+/// Where everything durable lives. Objects are written once and never changed, except that a journal's run grows.
 #[derive(Clone, Debug)]
 pub struct Store {
     pub(crate) objects: Arc<dyn ObjectStore>,
@@ -71,7 +73,7 @@ impl Store {
         let newest = self.list(FORMATS).await?.iter().filter_map(|object| object.name.parse().ok()).max().unwrap_or(0);
         check_version(url, newest, VERSION)?;
         if newest < VERSION {
-            // A store with no such object has the first version, so a full one can still open.
+            // A full store must still open, and nothing of the new version can be written to it either.
             self.create(&format!("{FORMATS}/{VERSION}"), Vec::new()).await.ok();
         }
         Ok(())
@@ -196,6 +198,11 @@ impl Store {
     /// Reads parts of an object that must exist.
     pub async fn get_ranges(&self, path: &str, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
         let key = Path::from(path);
+        if let Some(root) = self.folder.as_ref().filter(|_| self.referee.is_none())
+            && let Some(parts) = read_if_in_memory(&root.join(key.as_ref()), ranges)
+        {
+            return Ok(parts);
+        }
         let read = match &self.cache {
             Some(cache) => cache.get_ranges(&*self.objects, &key, ranges).await,
             None => self.call(("get", path, &[]), self.objects.get_ranges(&key, ranges)).await,

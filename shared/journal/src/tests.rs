@@ -5,6 +5,7 @@ use rand::{Rng, SeedableRng};
 use sluicer_error::{Kind, Result};
 
 use crate::faults::{Faults, FaultyStore};
+use crate::hold::Hold;
 use crate::{Claim, Journal, Store};
 
 /// The journals of these tests hold text, and their state is all of it joined.
@@ -38,6 +39,87 @@ async fn a_local_folder_keeps_snapshots_and_later_entries() {
 
     assert!(!folder.path().join("new folder").join(SECOND).exists());
     assert_eq!(open(&Store::open(&url).await.unwrap(), Claim::Now).await.unwrap().1, format!("Ab{long}"));
+}
+
+/// A store in a folder, whose journal has a marker and then "a", "b" and "c" in one run.
+async fn with_a_run() -> (tempfile::TempDir, Store, Journal) {
+    let folder = tempfile::tempdir().unwrap();
+    let store = Store::open(&format!("file://{}", folder.path().display())).await.unwrap();
+    let (mut journal, _) = open(&store, Claim::OnFirstAppend).await.unwrap();
+    journal.write_in_runs();
+    for text in ["a", "b", "c"] {
+        append(&mut journal, text).await.unwrap();
+    }
+    (folder, store, journal)
+}
+
+async fn names_in_log(store: &Store) -> Vec<String> {
+    let mut names = Vec::from_iter(store.list("j/log").await.unwrap().into_iter().map(|object| object.name));
+    names.sort();
+    names.iter().map(|name| name.trim_start_matches('0').into()).collect()
+}
+
+#[tokio::test]
+async fn a_run_goes_once_a_snapshot_covers_all_of_it() {
+    let (_folder, store, mut journal) = with_a_run().await;
+    journal.snapshot(3, "AB".into()).await.unwrap();
+    assert_eq!(open(&store, Claim::OnFirstAppend).await.unwrap().1, "ABc");
+    assert!(Journal::ends_at(&store, "j", 4).await.unwrap() && !Journal::ends_at(&store, "j", 3).await.unwrap());
+
+    let covers = journal.cut();
+    append(&mut journal, "d").await.unwrap();
+    assert_eq!(names_in_log(&store).await, ["1", "2.run", "5.run"]);
+    journal.snapshot(covers, "ABC".into()).await.unwrap();
+    assert_eq!(names_in_log(&store).await, ["1", "5.run"]);
+    assert_eq!(open(&store, Claim::Now).await.unwrap().1, "ABCd");
+}
+
+#[tokio::test]
+async fn a_run_that_a_crash_tore_keeps_its_whole_entries_and_damage_to_one_is_named() {
+    let (folder, store, _) = with_a_run().await;
+    let (name, marker) = (format!("{SECOND}.run"), |number: usize| format!("j/log/{number:020}"));
+    let (path, good) = (folder.path().join(&name), store.get(&name).await.unwrap().unwrap().to_vec());
+    let is_named = async || open(&store, Claim::OnFirstAppend).await.is_err_and(|error| error.reason().contains(&name));
+    for at in 0..good.len() {
+        let whole = at / (good.len() / 3);
+        for torn in [good[..at].to_vec(), [&good[..at], &vec![0; good.len() - at]].concat()] {
+            std::fs::write(&path, torn).unwrap();
+            assert_eq!(open(&store, Claim::OnFirstAppend).await.unwrap().1, "abc"[..whole], "at {at}");
+        }
+        let mut flipped = good.clone();
+        flipped[at] ^= 2;
+        std::fs::write(&path, flipped).unwrap();
+        assert!(is_named().await, "at {at}");
+    }
+
+    std::fs::write(&path, &good[..good.len() - 1]).unwrap();
+    let (mut heir, _) = open(&store, Claim::Now).await.unwrap();
+    append(&mut heir, "d").await.unwrap();
+    assert!(store.get(&marker(4)).await.unwrap().is_some());
+    // The marker has settled that "c" does not count, even if it arrives after all.
+    std::fs::write(&path, &good).unwrap();
+    assert_eq!(open(&store, Claim::OnFirstAppend).await.unwrap().1, "abd");
+    std::fs::write(&path, &good[..good.len() / 2]).unwrap();
+    assert!(is_named().await);
+}
+
+#[tokio::test]
+async fn a_run_does_not_grow_while_the_store_is_held_and_a_failed_entry_stays_out() {
+    let (folder, store, mut journal) = with_a_run().await;
+    let hold = Hold::take(&store).await.unwrap();
+    for text in ["d", "e"] {
+        append(&mut journal, text).await.unwrap();
+    }
+    hold.release().await.unwrap();
+    append(&mut journal, "f").await.unwrap();
+    assert_eq!(names_in_log(&store).await, ["1", "2.run", "5", "6", "7.run"]);
+
+    let (run, aside) = (folder.path().join(format!("j/log/{:020}.run", 7)), folder.path().join("aside"));
+    std::fs::rename(&run, &aside).unwrap();
+    assert!(append(&mut journal, "x").await.is_err() && !journal.is_in_doubt());
+    std::fs::rename(&aside, &run).unwrap();
+    append(&mut journal, "g").await.unwrap();
+    assert_eq!(open(&store, Claim::Now).await.unwrap().1, "abcdefg");
 }
 
 #[tokio::test]

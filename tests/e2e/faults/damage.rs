@@ -120,6 +120,8 @@ fn a_damaged_object_is_named_and_other_indices_go_on() {
             for (id, call) in ["_doc/1", "_flush", "_doc/2", "_doc/3"].into_iter().enumerate() {
                 server.rest.ok("POST", &format!("/{index}/{call}"), if id == 1 { "" } else { r#"{"n": 1}"# });
             }
+            server.start();
+            server.rest.ok("POST", &format!("/{index}/_doc/4"), r#"{"n": 1}"#);
             // The files are kept before an idle shard can seal.
             let shard = format!("store/indices/{}/0", server.uuid(&index));
             copy_folder(&server.path(&shard), &server.path(&index));
@@ -130,12 +132,13 @@ fn a_damaged_object_is_named_and_other_indices_go_on() {
     let damage = |(index, shard, kind, harm): (String, String, &str, Harm)| {
         fs::remove_dir_all(server.path(&shard)).unwrap();
         copy_folder(&server.path(&index), &server.path(&shard));
+        // The log has a marker, a run, and the same again. Nothing can tell that the end of a journal is gone.
         let files = files_in(&server.path(&shard).join(kind));
-        // Nothing can tell that a journal's newest object is gone.
-        let file = &files[files.len().saturating_sub(2)];
+        let file = &files[files.len().saturating_sub(3)];
         harm.inflict(file, &mut random);
         let named = match (kind, harm) {
             ("snapshots", Harm::Remove) => server.path(&shard).join("log"),
+            ("log", Harm::Remove) => file.with_extension(""),
             _ => file.clone(),
         };
         (index, named.strip_prefix(server.path("store")).unwrap().display().to_string())

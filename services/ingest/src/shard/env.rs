@@ -147,6 +147,11 @@ impl Env {
         Self { unguarded: (!self.store.can_be_locked()).then_some(node), ..self }
     }
 
+    /// Whether the lock on the store's folder keeps every other writer out.
+    pub fn has_store_to_itself(&self) -> bool {
+        self.cluster.is_none() && self.store.can_be_locked()
+    }
+
     /// Fails if a second server has taken over. That one claims the catalog before it reads any shard, so it will see
     /// whatever was stored before this succeeded.
     pub async fn check_term(&self) -> Result<()> {

@@ -110,6 +110,9 @@ impl<'a> Group<'a> {
         if operations.is_empty() {
             write.next_seq_no += append.rows as u64;
         }
+        if results.iter().all(|result| result.outcome() == Outcome::Created && result.version == 1) {
+            (write.row_offsets, write.row_versions) = Default::default();
+        }
         let response = AppendResponse { results, first_seq_no: first_seq_no as i64, ..AppendResponse::default() };
         let receipt = (!request.request_id.is_empty()).then(|| {
             let response = AppendResponse { replayed: true, memo: request.memo.clone(), ..response.clone() };

@@ -84,7 +84,10 @@ struct Queued {
 impl Shard {
     /// Writes nothing, so a full store can still be read.
     pub async fn open(env: Arc<Env>, folder: String) -> Result<Arc<Self>> {
-        let (journal, mut recovery) = Journal::open(&env.store, &folder, Claim::OnFirstAppend).await?;
+        let (mut journal, mut recovery) = Journal::open(&env.store, &folder, Claim::OnFirstAppend).await?;
+        if env.has_store_to_itself() {
+            journal.write_in_runs();
+        }
         let manifest = recovery.snapshot.map(|bytes| format::from_bytes(&folder, bytes)).transpose()?;
         let shard = Self::new(State::from_manifest(&env, manifest.unwrap_or_default())?, journal, env, folder);
         while let Some(entry) = recovery.entries.try_next().await? {

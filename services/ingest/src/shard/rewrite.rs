@@ -32,8 +32,8 @@ impl Shard {
     /// Writes all the unsealed rows to segments, and trims the journal.
     pub async fn seal(&self, _turn: Turn) -> Result<()> {
         let _slot = self.env.seal_slots.acquire().await;
-        let journal = self.journal().await?;
-        let (covers, entries) = (journal.position(), self.chores.lock().entries);
+        let mut journal = self.journal().await?;
+        let (covers, entries) = (journal.cut(), self.chores.lock().entries);
         if entries == 0 {
             return Ok(());
         }

@@ -8,6 +8,7 @@
 //! block: rows: u32 | unpacked length: u32 | zstd of rows x (length: u32 | source)
 //! ```
 
+use std::cell::RefCell;
 use std::sync::Arc;
 
 use arrow::array::{
@@ -16,6 +17,7 @@ use arrow::array::{
 use arrow::datatypes::{DataType, Field, Int32Type, Schema};
 use bytes::Buf;
 use sluicer_error::{Error, Result};
+use zstd::bulk::Decompressor;
 
 use crate::SOURCE;
 use crate::batch::record_batch;
@@ -129,15 +131,30 @@ impl<'a> Packed<'a> {
         let mut sources = BinaryBuilder::with_capacity(self.places.len(), 0);
         let mut places = self.places;
         for run in self.numbers.chunk_by(|a, b| a == b) {
-            let block = Block::read(self.blocks.value(run[0] as usize));
-            let plain = zstd::bulk::decompress(block.compressed, block.unpacked_bytes as usize).map_err(damaged)?;
-            let all: Vec<_> = split(&plain).collect();
-            for &place in places.split_off(..run.len()).unwrap_or_default() {
-                sources.append_value(all.get(place as usize).ok_or_else(|| damaged("it has too few rows"))?);
-            }
+            let own = places.split_off(..run.len()).unwrap_or_default().iter().map(|place| *place as usize);
+            pick_from_block(Block::read(self.blocks.value(run[0] as usize)).compressed, own, &mut sources)?;
         }
         Ok(sources.finish())
     }
+}
+
+/// Adds the sources at some places in a block to `picked`.
+pub fn pick_from_block(
+    compressed: &[u8],
+    places: impl Iterator<Item = usize>,
+    picked: &mut BinaryBuilder,
+) -> Result<()> {
+    thread_local! {
+        /// To make one costs a fifth of what it does to unpack a block.
+        static CONTEXT: RefCell<Decompressor<'static>> = RefCell::default();
+    }
+    let length = zstd::zstd_safe::get_frame_content_size(compressed).map_err(damaged)?.unwrap_or(0);
+    let plain = CONTEXT.with_borrow_mut(|context| context.decompress(compressed, length as usize)).map_err(damaged)?;
+    let all: Vec<_> = split(&plain).collect();
+    for place in places {
+        picked.append_value(all.get(place).ok_or_else(|| damaged("it has too few rows"))?);
+    }
+    Ok(())
 }
 
 fn every_row(blocks: &BinaryArray) -> impl Iterator<Item = (i32, i32)> {

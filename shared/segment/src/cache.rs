@@ -16,6 +16,8 @@ pub enum Item {
     Filter,
     Index,
     Column(String),
+    /// The page of a column that starts at a row.
+    Page(String, u32),
     Derived(String),
 }
 

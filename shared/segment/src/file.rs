@@ -23,12 +23,14 @@ use parquet::basic::Encoding;
 use parquet::errors::ParquetError;
 use parquet::file::metadata::{ColumnChunkMetaData, PageIndexPolicy, ParquetMetaDataReader};
 use parquet::file::statistics::Statistics;
+use parquet::schema::types::ColumnDescPtr;
 use roaring::RoaringBitmap;
 use sluicer_error::{Error, Result};
 use sluicer_journal::{Store, check_version};
 use sluicer_proto::internal::shard::v1::Segment;
 
 use crate::ids::{Filter, Index, Span};
+use crate::point::Page;
 use crate::{ID, SEQ_NO};
 
 pub const VERSION: u32 = 2;
@@ -97,6 +99,26 @@ impl File {
 
     pub fn has(&self, column: &str) -> bool {
         self.columns.contains_key(column)
+    }
+
+    /// The description of a column that the segment has.
+    pub fn column(&self, name: &str) -> ColumnDescPtr {
+        self.plain.parquet_schema().column(self.columns[name].1)
+    }
+
+    /// The page that has a row, in a column that the segment has.
+    pub fn page(&self, name: &str, row: u32) -> Page {
+        let offsets = self.plain.metadata().offset_index().expect("it was required");
+        let pages = offsets[0][self.columns[name].1].page_locations();
+        let next = pages.partition_point(|page| page.first_row_index <= row.into());
+        let (own, end) = (&pages[next - 1], pages.get(next).map_or(self.rows() as i64, |next| next.first_row_index));
+        let bytes = own.offset as u64..own.offset as u64 + own.compressed_page_size as u64;
+        Page { rows: own.first_row_index as u32..end as u32, bytes }
+    }
+
+    /// In version 1, the pages of `_source` are not its blocks.
+    pub fn has_packed_sources(&self) -> bool {
+        self.version > 1
     }
 
     pub fn memory_bytes(&self) -> usize {
@@ -201,7 +223,7 @@ impl File {
     }
 
     /// Reads the whole blocks around the ranges, neighbours together, and checks each.
-    async fn fetch(&self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+    pub async fn fetch(&self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
         let mut sorted = ranges.to_vec();
         sorted.sort_unstable_by_key(|range| range.start);
         let mut spans: Vec<Range<u64>> = Vec::new();

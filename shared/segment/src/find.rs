@@ -5,6 +5,7 @@ use std::sync::OnceLock;
 use arrow::array::{Array, AsArray, StringArray};
 use arrow::datatypes::Int64Type;
 use bytes::Bytes;
+use futures::future::try_join_all;
 use roaring::RoaringBitmap;
 use sluicer_error::{Error, Result};
 use sluicer_proto::internal::shard::v1::Segment;
@@ -56,11 +57,16 @@ impl PartReader {
             Detail::Source => &[ID, VERSION, ROUTING, SOURCE],
         };
         let whole = detail == Detail::Version && rows.len() * IDS_PER_PAGE >= self.row_count().into();
-        let columns = if whole {
-            self.columns(names).await?
-        } else {
-            let batch = self.rows(names, &rows).await?;
-            names.iter().map(|name| batch.column_by_name(name).cloned()).collect()
+        let columns = match &*self.source {
+            _ if whole => self.columns(names).await?,
+            Source::Segment(segment) => {
+                let file = self.file(segment).await?;
+                try_join_all(names.iter().map(|name| self.pick(&file, name, &rows))).await?
+            }
+            _ => {
+                let batch = self.rows(names, &rows).await?;
+                names.iter().map(|name| batch.column_by_name(name).cloned()).collect()
+            }
         };
         let column = |n: usize| columns.get(n).and_then(Option::as_ref);
         let stored_ids = as_ids(column(0).map(AsRef::as_ref))?;

@@ -8,6 +8,7 @@ mod cache;
 mod file;
 mod find;
 mod ids;
+mod point;
 mod reader;
 mod size;
 mod sources;

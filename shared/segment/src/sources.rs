@@ -1,12 +1,15 @@
 //! The `_source` column of a segment. Its blocks are compressed already, so they become pages as they are.
 
+use std::sync::Arc;
+
 use arrow::array::BinaryArray;
 use bytes::Bytes;
 use parquet::basic::{Compression, Encoding};
-use parquet::column::page::{CompressedPage, Page, PageWriter};
+use parquet::column::page::{CompressedPage, Page, PageReader, PageWriter};
 use parquet::column::writer::ColumnCloseResult;
-use parquet::errors::Result;
+use parquet::errors::{ParquetError, Result};
 use parquet::file::metadata::{ColumnChunkMetaData, OffsetIndexBuilder};
+use parquet::file::serialized_reader::SerializedPageReader;
 use parquet::file::writer::{SerializedPageWriter, TrackedWrite};
 use parquet::schema::types::ColumnDescPtr;
 use sluicer_mapping::Block;
@@ -39,6 +42,16 @@ pub fn column_chunk(blocks: &BinaryArray, column: ColumnDescPtr) -> Result<(Byte
         offset_index: Some(offsets.build()),
     };
     Ok((chunk, description))
+}
+
+/// The compressed block in one page of the column.
+pub fn block_in(page: Bytes, column: ColumnDescPtr) -> Result<Bytes> {
+    // Told of no compression, the reader gives the page as it is.
+    let alone = ColumnChunkMetaData::builder(column).set_total_compressed_size(page.len() as i64).build()?;
+    match SerializedPageReader::new(Arc::new(page), &alone, 0, None)?.get_next_page()? {
+        Some(Page::DataPageV2 { buf, def_levels_byte_len, .. }) => Ok(buf.slice(def_levels_byte_len as usize..)),
+        _ => Err(ParquetError::General("a page of [_source] is not a block".into())),
+    }
 }
 
 /// In a page of version 2, the levels that say which rows have a value stand before the compressed bytes.

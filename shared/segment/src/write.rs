@@ -22,6 +22,8 @@ use crate::sources::column_chunk;
 use crate::{ID, SEQ_NO, SOURCE};
 
 type File = SerializedFileWriter<Vec<u8>>;
+/// Where each field is in a batch.
+type Places<'a> = foldhash::HashMap<&'a str, usize>;
 
 /// Builds one segment in memory. Its calls use the CPU for long, so keep them off the async threads.
 ///
@@ -81,22 +83,25 @@ fn write_row_group(
 ) -> Result<(), ParquetError> {
     let (sources, description) = column_chunk(&blocks, file.schema_descr().column(schema.index_of(SOURCE)?))?;
     drop(blocks);
+    let places = Vec::from_iter(batches.iter().map(|batch| {
+        (batch, Places::from_iter(batch.schema_ref().fields().iter().map(|field| field.name().as_str()).zip(0..)))
+    }));
     let mut group = file.next_row_group()?;
     for field in schema.fields() {
         match field.name() == SOURCE {
             true => group.append_column(&sources, description.clone())?,
-            false => encode(field, &batches)?.append_to_row_group(&mut group)?,
+            false => encode(field, &places)?.append_to_row_group(&mut group)?,
         }
     }
     group.close().map(drop)
 }
 
 /// A field has one leaf.
-fn encode(field: &FieldRef, batches: &[RecordBatch]) -> Result<ArrowColumnChunk, ParquetError> {
+fn encode(field: &FieldRef, batches: &[(&RecordBatch, Places<'_>)]) -> Result<ArrowColumnChunk, ParquetError> {
     let alone = Arc::new(Schema::new([field.clone()]));
     let mut column = start(&alone)?.1.create_column_writers(0)?.remove(0);
-    for batch in batches {
-        let place = batch.schema_ref().fields().find(field.name()).map(|(place, _)| place);
+    for (batch, places) in batches {
+        let place = places.get(field.name().as_str()).copied();
         let own =
             conform(&batch.project(place.as_slice())?, &alone).map_err(|error| ParquetError::External(error.into()))?;
         compute_leaves(field, own.column(0))?.iter().try_for_each(|leaf| column.write(leaf))?;

@@ -131,6 +131,33 @@ fn concurrent_updates_of_one_id_all_count() {
     assert_eq!(source(&cluster, "things", "1"), json!({"n": 80}));
 }
 
+#[test]
+fn single_writes_that_arrive_together_each_get_their_own_answer() {
+    let cluster = Cluster::start(Layout::OneProcess);
+    cluster.rest.ok("PUT", "/things", json!({"mappings": {"properties": {"n": {"type": "long"}}}}));
+    put_pipeline(&cluster, "mark", json!([{"set": {"field": "marked", "value": true}}]));
+    let client = |client: usize| {
+        for n in 0..8 {
+            let id = format!("{client}-{n}");
+            let check = |method, call: &str, query: &str, body: Value, status: u16| {
+                let (found, reply) = cluster.rest.call(method, &format!("/things/{call}/{id}{query}"), body);
+                assert!(found == status && reply.to_string().contains(&id), "{id}: {found} {reply}");
+            };
+            let is_marked = (client + n) % 2 == 0;
+            check("PUT", "_doc", "", json!({"n": "many"}), 400);
+            check("POST", "_update", "", json!({"doc": {"n": 0}}), 404);
+            check("PUT", "_doc", if is_marked { "?pipeline=mark" } else { "" }, json!({"n": n}), 201);
+            check("PUT", "_create", "", json!({}), 409);
+            check("POST", "_update", "", json!({"doc": {"client": client}}), 200);
+            let stored = source(&cluster, "things", &id);
+            assert_eq!((&stored["n"], &stored["client"]), (&json!(n), &json!(client)));
+            assert_eq!(stored["marked"] == true, is_marked);
+        }
+    };
+    std::thread::scope(|scope| (0..16).for_each(|number| drop(scope.spawn(move || client(number)))));
+    assert_eq!(cluster.rest.count("things"), 16 * 8);
+}
+
 #[tokio::test]
 async fn the_first_document_of_a_large_batch_decides_a_new_type_and_keeps_its_text() {
     let (cluster, mut client) = start().await;

@@ -49,6 +49,11 @@ impl Trace {
         span.is_valid().then(|| (span.trace_id().to_string(), span.span_id().to_string()))
     }
 
+    /// Whether the call is being recorded.
+    pub fn is_sampled(&self) -> bool {
+        self.parent.is_some() && self.context().span().span_context().is_sampled()
+    }
+
     fn context(&self) -> Context {
         TraceContextPropagator::new().extract_with_context(&Context::new(), self)
     }

@@ -11,6 +11,7 @@ use sluicer_proto::common::v1::{Expand, IndexSelector};
 use sluicer_rpc::Node;
 
 use super::FilterPath;
+use crate::routes::Lines;
 
 /// Every route takes these. The timeouts bound waits for a master or for replicas, which Sluicer does not have.
 const COMMON_PARAMS: [&str; 8] =
@@ -66,6 +67,7 @@ pub fn parse_expand_wildcards(names: Vec<String>) -> Result<Vec<i32>> {
 pub struct Call {
     /// For `client!(call.node, ..)`.
     pub node: Node,
+    pub lines: Lines,
     /// Already decompressed.
     pub body: Bytes,
     head: Parts,
@@ -78,13 +80,13 @@ impl Call {
     pub const SELECTOR: &str = "ignore_unavailable allow_no_indices expand_wildcards ignore_throttled";
 
     pub(super) fn new(
-        node: Node,
+        (node, lines): (Node, Lines),
         head: Parts,
         captures: Vec<(&'static str, String)>,
         params: Params,
         body: Bytes,
     ) -> Self {
-        Self { node, body, head, captures, params }
+        Self { node, lines, body, head, captures, params }
     }
 
     pub fn method(&self) -> &Method {

@@ -27,6 +27,7 @@ use self::call::Params;
 use self::reply::Presentation;
 use crate::Listener;
 use crate::observe::{Route, observe};
+use crate::routes::Lines;
 
 /// Some clients send their password only when asked.
 pub const CHALLENGE: &str = r#"Basic realm="security", charset="UTF-8""#;
@@ -36,6 +37,7 @@ struct Rest {
     /// `None` for requests made in this process, whose caller is known already.
     catalog: Option<Catalog>,
     router: Router,
+    lines: Lines,
     is_loopback: bool,
 }
 
@@ -56,7 +58,7 @@ pub fn rest_routes() -> Vec<(&'static str, &'static str)> {
 }
 
 fn routes(node: Node, catalog: Option<Catalog>, is_loopback: bool) -> axum::Router {
-    let rest = Arc::new(Rest { node, catalog, router: crate::routes::all(), is_loopback });
+    let rest = Arc::new(Rest { node, catalog, router: crate::routes::all(), lines: Lines::default(), is_loopback });
     axum::Router::new().fallback(async move |request| rest.respond(request).await)
 }
 
@@ -106,7 +108,7 @@ impl Rest {
         };
         *route = Route(found.pattern);
         params.check(head.uri.path(), found.params)?;
-        let call = Call::new(self.node.clone(), head, found.captures, params, body);
+        let call = Call::new((self.node.clone(), self.lines.clone()), head, found.captures, params, body);
         context.scope((found.handler)(call)).await
     }
 }

@@ -13,6 +13,7 @@ mod sql;
 mod templates;
 mod transforms;
 
+pub use self::documents::Lines;
 use crate::rest::Router;
 
 pub fn all() -> Router {

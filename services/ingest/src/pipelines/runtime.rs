@@ -18,13 +18,15 @@ const MAX_PASSES: usize = 1000;
 pub struct Runner {
     pub pipelines: Arc<PipelineSet>,
     pub lookups: Lookups,
+    /// Set if the work is known to take less time than a move to the CPU pool and back.
+    pub is_brief: bool,
     /// The policies that may not be used, each with the reason.
     refused: Vec<(String, Error)>,
 }
 
 impl Runner {
     pub fn new(pipelines: Arc<PipelineSet>, tables: &Tables) -> Self {
-        Self { lookups: tables.lookups(pipelines.snapshot()), pipelines, refused: Vec::new() }
+        Self { lookups: tables.lookups(pipelines.snapshot()), pipelines, is_brief: false, refused: Vec::new() }
     }
 
     /// A simulation shows its documents to the caller, so it may only look up what the caller may read.
@@ -60,7 +62,10 @@ pub async fn run_until_loaded<S: Send + 'static, T: Send + 'static>(
 ) -> (S, Result<T>) {
     for _ in 0..MAX_PASSES {
         let outcome;
-        (outcome, state, runner) = node.cpu(move || (pass(&mut state, &runner), state, runner)).await;
+        (outcome, state, runner) = match runner.is_brief {
+            true => (pass(&mut state, &runner), state, runner),
+            false => node.cpu(move || (pass(&mut state, &runner), state, runner)).await,
+        };
         if let Some(outcome) = outcome.transpose() {
             return (state, outcome);
         }

@@ -28,6 +28,9 @@ use crate::pipelines::{Runner, run_until_loaded};
 const SMALLEST_CHUNK_BYTES: usize = 256 << 10;
 /// Above this, a chunk would keep small requests waiting for the pool.
 const LARGEST_CHUNK_BYTES: usize = 4 << 20;
+/// So little is built on the async thread.
+const BRIEF_BYTES: usize = 32 << 10;
+const BRIEF_OPERATIONS: usize = 128;
 pub const MAX_REBUILDS: usize = 20;
 
 /// What became of an operation that did not simply give rows.
@@ -95,6 +98,16 @@ fn source_bytes(batch: &Batch, numbers: &[u32]) -> usize {
     numbers.iter().map(|number| batch.op(*number).source().len()).sum()
 }
 
+/// Whether the operations are small, with `stored_bytes` that they read, and meet no pipeline or table.
+pub fn is_brief(mut targets: Targets, batch: &Batch, numbers: &[u32], stored_bytes: usize) -> bool {
+    let is_plain = |op: Op<'_>| {
+        targets.get(op.index()).is_ok_and(|target| !target.is_table && !target.has_pipelines(op.pipeline()))
+    };
+    numbers.len() <= BRIEF_OPERATIONS
+        && source_bytes(batch, numbers) + stored_bytes <= BRIEF_BYTES
+        && numbers.iter().map(|number| batch.op(*number)).all(is_plain)
+}
+
 pub fn changing_too_fast() -> Error {
     Error::overloaded("other requests keep changing the mapping; nothing was written")
 }
@@ -157,7 +170,8 @@ impl Chunk {
         let mut chunk = Self { batch: batch.clone(), mappings, pins, shaper, pending, deliveries, notes };
         while !chunk.pending.is_empty() {
             chunk.shaper.fetch_stored_rows(writer, batch).await?;
-            let runner = Runner::new(writer.pipelines().await?, &writer.tables);
+            let mut runner = Runner::new(writer.pipelines().await?, &writer.tables);
+            runner.is_brief = is_brief(chunk.targets(&runner), batch, &chunk.pending, 0);
             let outcome;
             (chunk, outcome) = run_until_loaded(&writer.node, runner, chunk, Self::pass).await;
             if let Err(error) = outcome {
@@ -170,12 +184,16 @@ impl Chunk {
         Ok(chunk)
     }
 
+    fn targets(&self, runner: &Runner) -> Targets {
+        let (snapshot, batch) = (runner.pipelines.snapshot().clone(), &self.batch);
+        let targets = Targets::new(snapshot, &self.mappings, &batch.principal, Privilege::Write);
+        targets.with_pins(self.pins.clone()).for_stored_documents(batch.request.as_stored)
+    }
+
     /// Gives `None` if it should run again once the missing enrich rows are loaded.
     fn pass(&mut self, runner: &Runner) -> Result<Option<()>> {
-        let Self { batch, mappings, pins, shaper, pending, deliveries, notes } = self;
-        let snapshot = runner.pipelines.snapshot().clone();
-        let targets = Targets::new(snapshot, mappings, &batch.principal, Privilege::Write).with_pins(pins.clone());
-        let targets = targets.for_stored_documents(batch.request.as_stored);
+        let targets = self.targets(runner);
+        let Self { batch, shaper, pending, deliveries, notes, .. } = self;
         let mut pass = Pass { runner, batch, targets, rows: Rows::new(pending.len()), notes, shaper };
         let waiting = pass.run(pending);
         deliveries.extend(pass.rows.finish().collect::<Result<Vec<_>>>()?);

@@ -1,6 +1,7 @@
 //! Writing documents and reading them by id.
 
 mod get;
+mod lines;
 mod ndjson;
 mod options;
 mod results;
@@ -8,10 +9,9 @@ mod results;
 use std::time::Instant;
 
 use sluicer_error::{Error, Result};
-use sluicer_proto::ingest::v1::document_service_client::DocumentServiceClient;
-use sluicer_proto::ingest::v1::{Action, BulkRequest, BulkResponse, Operation, OperationOptions};
-use sluicer_rpc::{client, from_status};
+use sluicer_proto::ingest::v1::{Action, BulkRequest, Operation, OperationOptions};
 
+pub use self::lines::Lines;
 use self::ndjson::Defaults;
 use self::options::{SOURCE, WRITE, forces_refresh, shared_options, single_options};
 use crate::rest::{Call, Reply, Router};
@@ -59,8 +59,9 @@ async fn single(call: Call, action: Action) -> Result<Reply> {
         options: Some(Box::new(options)),
         ..Operation::default()
     };
-    let batch = BulkRequest { index: call.string("index"), operations: vec![operation], ..BulkRequest::default() };
-    results::single(send(&call, batch).await?, forced_refresh)
+    let (index, request_id) = (call.string("index"), request_id(&call));
+    let batch = BulkRequest { index, request_id, operations: vec![operation], ..BulkRequest::default() };
+    results::single(call.lines.send(&call.node, batch).await?, forced_refresh)
 }
 
 async fn bulk(call: Call) -> Result<Reply> {
@@ -72,7 +73,8 @@ async fn bulk(call: Call) -> Result<Reply> {
     let mut batch = if call.body.len() < LARGE_BODY_BYTES { parse() } else { call.node.cpu(parse).await }?;
     batch.list_executed_pipelines = call.flag("list_executed_pipelines")?;
     let actions: Vec<Action> = batch.operations.iter().map(Operation::action).collect();
-    let response = send(&call, batch).await?;
+    batch.request_id = request_id(&call);
+    let response = lines::send(&call.node, batch).await?;
     let body = results::bulk(&response, &actions, call.filter_path().as_ref(), forced_refresh, started.elapsed());
     Ok(Reply::raw_json(body?).already_filtered())
 }
@@ -81,7 +83,6 @@ fn require_body(call: &Call) -> Result<()> {
     if call.body.is_empty() { Err(Error::invalid("parse_exception", "request body is required")) } else { Ok(()) }
 }
 
-async fn send(call: &Call, mut batch: BulkRequest) -> Result<BulkResponse> {
-    batch.request_id = call.header("idempotency-key").unwrap_or_default().into();
-    Ok(client!(call.node, DocumentServiceClient).bulk(batch).await.map_err(from_status)?.into_inner())
+fn request_id(call: &Call) -> String {
+    call.header("idempotency-key").unwrap_or_default().into()
 }

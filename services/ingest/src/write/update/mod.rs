@@ -112,7 +112,8 @@ impl Updates<'_> {
             scripts: writer.scripts.clone(),
         };
         for _ in 0..MAX_REBUILDS {
-            let runner = Runner::new(writer.pipelines().await?, &writer.tables);
+            let mut runner = Runner::new(writer.pipelines().await?, &writer.tables);
+            runner.is_brief = planner.is_brief(&runner);
             let draft;
             (planner, draft) =
                 run_until_loaded(&writer.node, runner, planner, |planner, runner| planner.draft(runner)).await;

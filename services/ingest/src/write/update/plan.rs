@@ -22,6 +22,7 @@ use crate::write::append::Parcel;
 use crate::write::batch::{Batch, Op};
 use crate::write::get::select;
 use crate::write::journey::{Arrival, Halt, Journey};
+use crate::write::prepare::is_brief;
 use crate::write::results::{conflict, dropped, failed};
 use crate::write::target::{Mappings, Target, Targets};
 
@@ -58,10 +59,22 @@ pub struct Draft {
 }
 
 impl Planner {
+    fn targets(&self, runner: &Runner) -> Targets {
+        Targets::new(runner.pipelines.snapshot().clone(), &self.mappings, &self.batch.principal, Privilege::Write)
+    }
+
+    /// Whether the updates are small, and run no script or pipeline.
+    pub fn is_brief(&self, runner: &Runner) -> bool {
+        let (stored_bytes, arena) = (self.stored.values().map(|stored| stored.source.len()).sum(), Arena::new());
+        let has_no_script =
+            |number: &u32| Body::parse(&arena, self.batch.op(*number)).is_ok_and(|body| body.script.is_none());
+        is_brief(self.targets(runner), &self.batch, &self.numbers, stored_bytes)
+            && self.numbers.iter().all(has_no_script)
+    }
+
     /// `None` if any update needs enrich rows that are not loaded.
     pub fn draft(&self, runner: &Runner) -> Result<Option<Draft>> {
-        let snapshot = runner.pipelines.snapshot().clone();
-        let mut targets = Targets::new(snapshot, &self.mappings, &self.batch.principal, Privilege::Write);
+        let mut targets = self.targets(runner);
         let target = targets.existing(&self.index.name)?;
         let builder = BatchBuilder::new(target.mapping.clone(), 1);
         let (changed, operations) = Default::default();

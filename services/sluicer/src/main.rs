@@ -1,10 +1,9 @@
+mod allocator;
+
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use sluicer::{cli, demo, load, migrate, operate, serve, telemetry, workflow};
-
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Parses and enriches events, keeps summaries of them, and answers queries.
 #[derive(Parser)]
@@ -47,9 +46,9 @@ enum Command {
     Completions(cli::Completions),
 }
 
-#[tokio::main]
-async fn main() -> ExitCode {
-    match run(cli::parse::<Cli>().command).await {
+fn main() -> ExitCode {
+    allocator::tune();
+    match run(cli::parse::<Cli>().command) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {error:#}");
@@ -58,6 +57,7 @@ async fn main() -> ExitCode {
     }
 }
 
+#[tokio::main]
 async fn run(command: Command) -> anyhow::Result<()> {
     let _telemetry = telemetry::start()?;
     match command {

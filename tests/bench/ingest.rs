@@ -73,10 +73,15 @@ pub fn compare(contenders: &[Contender], workload: &Workload, grpc: &str, goal: 
     let ratio = judge(&format!("{work}: REST"), costs.iter().map(|cost| seconds(cost.elapsed)), goal);
     report("... CPU time, until idle", costs.iter().map(|cost| seconds(cost.cpu)));
 
-    let streamed = time(&contenders[0], workload, "streamed", || stream(grpc, "streamed", &operations));
-    contenders[0].rest.ok("DELETE", "/streamed", "");
-    let figures = [seconds(streamed.elapsed), named(seconds(costs[0].elapsed), "over REST")];
-    judge("... over the gRPC stream", figures, Goal::Faster(1.0));
+    let over_rest = || named(seconds(costs[0].elapsed), "over REST");
+    let streamed = |has_request_ids| {
+        let batches = messages("streamed", &operations, has_request_ids);
+        let cost = time(&contenders[0], workload, "streamed", || stream(grpc, batches));
+        contenders[0].rest.ok("DELETE", "/streamed", "");
+        seconds(cost.elapsed)
+    };
+    judge("... over the gRPC stream", [streamed(false), over_rest()], Goal::Faster(1.0));
+    report("... the same, with a request id in each batch", [streamed(true)]);
     ratio
 }
 
@@ -129,15 +134,17 @@ pub fn send_to(rest: &Rest, clients: usize, index: &str, bodies: &[Vec<u8>]) {
     });
 }
 
-#[tokio::main(flavor = "current_thread")]
-async fn stream(address: &str, index: &str, operations: &[Operation]) {
+fn messages(index: &str, operations: &[Operation], has_request_ids: bool) -> Vec<StreamBulkRequest> {
     let batch = |(number, operations): (usize, &[Operation])| {
-        let (index, request_id) = (index.to_owned(), format!("batch-{number}"));
-        StreamBulkRequest {
-            batch: Some(BulkRequest { index, request_id, operations: operations.into(), ..BulkRequest::default() }),
-        }
+        let request_id = if has_request_ids { format!("batch-{number}") } else { String::new() };
+        let (index, operations) = (index.into(), operations.into());
+        StreamBulkRequest { batch: Some(BulkRequest { index, request_id, operations, ..BulkRequest::default() }) }
     };
-    let batches: Vec<_> = operations.chunks(BATCH).enumerate().map(batch).collect();
+    operations.chunks(BATCH).enumerate().map(batch).collect()
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn stream(address: &str, batches: Vec<StreamBulkRequest>) {
     let mut client = DocumentServiceClient::connect(address.to_owned()).await.expect("a connection");
     let mut answers = client.stream_bulk(futures::stream::iter(batches)).await.expect("a stream").into_inner();
     while let Some(reply) = answers.message().await.expect("an answer") {

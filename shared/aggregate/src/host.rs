@@ -40,11 +40,6 @@ pub trait Part {
     /// The field as this index maps it, and its values for whole documents or for the objects at `nested_path`.
     fn column(&self, field: &str, nested_path: Option<&str>) -> Result<Option<(Arc<Field>, Column)>>;
 
-    /// The name that the dictionary of a field's [`Part::column`] would have in a [`Lexicon`].
-    fn dictionary_name(&self, _field: &str) -> Option<String> {
-        None
-    }
-
     /// The nested objects at `path`. There are none if it is not nested in this index.
     fn children(&self, path: &str) -> Result<Children>;
 

@@ -39,7 +39,7 @@ mod transform;
 pub use format::DecimalFormat;
 pub use geo::{arc_meters, meters_in_unit};
 pub use host::{Embedded, Part, Schema};
-pub use lexicon::Lexicon;
+pub use lexicon::{Lexicon, LexiconBuilder};
 pub use outcome::MAX_BUCKETS;
 pub use plan::Plan;
 pub use regexp::translate_regexp;

@@ -15,7 +15,7 @@ use sluicer_proto::query::v1::Hit;
 use crate::exec::Worker;
 use crate::filter::Filter;
 use crate::hits::Fetcher;
-use crate::lexicons::{self, FieldLexicon};
+use crate::lexicons::FieldLexicon;
 use crate::request::HitShape;
 use crate::{Query, Rows, Selection, bind, source};
 
@@ -114,10 +114,6 @@ impl Part for Shown<'_> {
         Ok(Some((source.field, column)))
     }
 
-    fn dictionary_name(&self, field: &str) -> Option<String> {
-        Some(lexicons::dictionary_name(self.rows.sealed_part()?, &lexicons::column_of(self.rows.index(), field)?))
-    }
-
     fn children(&self, path: &str) -> Result<Children> {
         self.rows.children(path)
     }
@@ -182,6 +178,7 @@ impl Aggregations {
 
     /// The partial stage.
     pub fn update(&self, state: &mut State, rows: &Rows<'_>, matched: &BooleanBuffer) -> Result<()> {
+        self.lexicons.iter().try_for_each(|lexicon| lexicon.offer(rows))?;
         state.update(&self.input.part(rows, matched, &|row| rows.address(row))?, matched)?;
         self.lexicons.iter().try_for_each(|lexicon| lexicon.note(rows, matched))
     }

@@ -1,50 +1,64 @@
-//! Gives a keyword field a [`Lexicon`] once it is aggregated often.
+//! Gives a keyword field a [`Lexicon`] once it is aggregated again.
 //!
-//! Searches count the words that they had to hash. When that has cost several times as much as a new lexicon would, one
-//! is built in the background, for the segments that were read. It lives in the column cache, under the first segment
-//! of the view, which stays while new ones come. It depends on no query, and holds no result.
+//! Searches count the strings that they had to hash. One that finds that this has cost as much as a new lexicon would,
+//! has one built in the background, for the segments that were read. It lives in the column cache, under the first
+//! segment of the view, which stays while new ones come. It depends on no query, and holds no result.
 
 use std::sync::{Arc, Mutex};
 
 use arrow::array::Array;
 use arrow::buffer::BooleanBuffer;
 use foldhash::HashSet;
-use sluicer_aggregate::Lexicon;
+use sluicer_aggregate::{Lexicon, LexiconBuilder};
 use sluicer_error::{Error, Result};
-use sluicer_mapping::{Column, Kind, Values};
+use sluicer_mapping::{Column, Field, Values};
 use sluicer_segment::PartReader;
 
 use crate::exec::Worker;
 use crate::index::{Index, Origin};
 use crate::{Rows, Selection};
 
-/// How many times its cost is spent on hashing before a lexicon is built.
-const PATIENCE: usize = 3;
-/// The same, if the last one had no room for all segments.
+/// Hashing a string costs about as much as renumbering this many keys.
+const KEYS_FOR_A_HASH: usize = 8;
+/// How many times its cost is spent on hashing before a lexicon that had no room for all segments is built again.
 const PATIENCE_WHEN_FULL: usize = 100;
 /// Older segments are left out past this size.
-const MOST_BYTES: usize = 64 << 20;
+const MOST_BYTES: usize = 160 << 20;
 
 /// A field's lexicon, and the need for the next.
 #[derive(Default)]
 struct Kept {
     lexicon: Option<Arc<Lexicon>>,
+    is_full: bool,
     demand: Mutex<Demand>,
 }
 
+/// Costs are in strings hashed.
 #[derive(Default)]
 struct Demand {
-    /// The dictionaries that the lexicon lacked, and their total length.
+    /// The columns that the lexicon lacked, and the cost of adding them.
     lacking: HashSet<String>,
-    lacking_words: usize,
-    hashed_words: usize,
+    cost: usize,
+    spent: usize,
     is_building: bool,
+}
+
+impl Kept {
+    fn has(&self, name: &str) -> bool {
+        self.lexicon.as_ref().is_some_and(|lexicon| lexicon.has(name))
+    }
+
+    fn is_worth_building(&self, demand: &Demand) -> bool {
+        let copying = |lexicon: &Lexicon| lexicon.word_count() + lexicon.row_count() / KEYS_FOR_A_HASH;
+        let cost = || demand.cost + self.lexicon.as_deref().map_or(0, copying);
+        let patience = if self.is_full { PATIENCE_WHEN_FULL } else { 1 };
+        !demand.is_building && demand.spent > 0 && demand.spent >= cost() * patience
+    }
 }
 
 /// One search's use of the lexicon of one field.
 pub(crate) struct FieldLexicon {
     pub field: String,
-    home: PartReader,
     kept: Arc<Kept>,
 }
 
@@ -53,87 +67,98 @@ impl FieldLexicon {
     pub fn open(worker: &Worker, selection: &Selection, field: &str) -> Option<Self> {
         let view = selection.view();
         let first = (0..view.part_count()).map(|part| view.part(part)).find(|part| part.segment.is_some())?;
-        let (home, key) = (worker.parts.open(first), cache_key(field));
-        let kept = home.derived(&key).unwrap_or_else(|| home.keep_derived(&key, Kept::default(), 0));
-        Some(Self { field: field.into(), home, kept })
+        let (home, key) = (worker.parts.open(first), format!("lexicon of {field}"));
+        let kept: Arc<Kept> = home.derived(&key).unwrap_or_else(|| home.keep_derived(&key, Kept::default(), 0));
+        let mut demand = kept.demand.lock().ok()?;
+        if kept.is_worth_building(&demand) {
+            demand.is_building = true;
+            let if_wanted = |number: usize| {
+                let part = worker.parts.open(view.part(number));
+                let field = stored_field(&selection.indices()[view.place(number).index], field)?;
+                let name = column_name(&part, &field);
+                (demand.lacking.contains(&name) || kept.has(&name)).then_some((part, field))
+            };
+            let (newest_first, old) = ((0..view.part_count()).rev().filter_map(if_wanted).collect(), kept.clone());
+            worker.spawn(async move {
+                // After a failure, the count starts again.
+                let new = build(newest_first, &old).await.unwrap_or_default();
+                let bytes = new.lexicon.as_deref().map_or(0, Lexicon::memory);
+                home.keep_derived(&key, new, bytes);
+            });
+        }
+        drop(demand);
+        Some(Self { field: field.into(), kept })
     }
 
     pub fn lexicon(&self) -> Option<Arc<Lexicon>> {
         self.kept.lexicon.clone()
     }
 
-    /// Takes note of rows that have been aggregated.
-    pub fn note(&self, rows: &Rows<'_>, matched: &BooleanBuffer) -> Result<()> {
-        let Some((part, column)) = rows.sealed_part().zip(column_of(rows.index(), &self.field)) else { return Ok(()) };
-        let (name, lexicon) = (dictionary_name(part, &column), self.kept.lexicon.as_deref());
-        if self.covers(&name) || !rows.has_read(&column) {
-            return Ok(());
-        }
-        let values = Column::raw(Kind::Text, rows.array(&column)?.as_ref(), rows.count())?;
-        let Values::Dictionary { words, .. } = values.values() else { return Ok(()) };
-        let mut demand = self.kept.demand.lock().map_err(Error::internal)?;
-        demand.hashed_words += words.len().min(matched.count_set_bits());
-        if demand.lacking.insert(name) {
-            demand.lacking_words += words.len();
-        }
-        let is_full = lexicon.is_some_and(|lexicon| lexicon.memory() > MOST_BYTES);
-        let cost = demand.lacking_words + lexicon.map_or(0, Lexicon::entries);
-        if !demand.is_building && demand.hashed_words > cost * if is_full { PATIENCE_WHEN_FULL } else { PATIENCE } {
-            demand.is_building = true;
-            rows.worker.spawn(build(self.home.clone(), self.field.clone(), self.next_columns(rows, &demand)));
+    fn column_in(&self, rows: &Rows<'_>) -> Option<(String, Arc<Field>)> {
+        let (part, field) = (rows.sealed_part()?, stored_field(rows.index(), &self.field)?);
+        Some((column_name(part, &field), field))
+    }
+
+    /// Gives rows that are about to be aggregated the lexicon's column, so that the segment's own is not even read.
+    pub fn offer(&self, rows: &Rows<'_>) -> Result<()> {
+        let span = rows.span().rows.start as usize..rows.span().rows.end as usize;
+        if let Some((lexicon, (name, field))) = self.kept.lexicon.as_ref().zip(self.column_in(rows))
+            && let Some(column) = lexicon.column(&name, span)
+        {
+            rows.substitute(&field, column?);
         }
         Ok(())
     }
 
-    fn covers(&self, name: &str) -> bool {
-        self.kept.lexicon.as_ref().is_some_and(|lexicon| lexicon.ids(name).is_some())
-    }
-
-    /// Those that are still in the view, and that the lexicon has or lacked. The newest come first.
-    fn next_columns(&self, rows: &Rows<'_>, demand: &Demand) -> Vec<(PartReader, String)> {
-        let (view, indices) = (rows.selection.view(), rows.selection.indices());
-        let if_wanted = |number: usize| {
-            let part = rows.worker.parts.open(view.part(number));
-            let column = column_of(&indices[view.place(number).index], &self.field)?;
-            let name = dictionary_name(&part, &column);
-            (demand.lacking.contains(&name) || self.covers(&name)).then_some((part, column))
+    /// Takes note of rows that have been aggregated.
+    pub fn note(&self, rows: &Rows<'_>, matched: &BooleanBuffer) -> Result<()> {
+        let was_hashed = |(name, field): &(String, Arc<Field>)| !self.kept.has(name) && rows.has_read(&field.column);
+        let Some((name, field)) = self.column_in(rows).filter(was_hashed) else { return Ok(()) };
+        let part_rows = rows.selection.view().part(rows.span().part).rows as usize;
+        let strings = match rows.stored_column(&field, None)?.values() {
+            Values::Dictionary { words, .. } => words.len(),
+            Values::Text(texts) if !texts.is_empty() => part_rows,
+            _ => return Ok(()),
         };
-        (0..view.part_count()).rev().filter_map(if_wanted).collect()
+        let mut demand = self.kept.demand.lock().map_err(Error::internal)?;
+        demand.spent += strings.min(matched.count_set_bits());
+        if demand.lacking.insert(name) {
+            demand.cost += strings.max(part_rows / KEYS_FOR_A_HASH);
+        }
+        Ok(())
     }
 }
 
-fn cache_key(field: &str) -> String {
-    format!("lexicon of {field}")
+/// The field, if whole documents have its values in a column.
+fn stored_field(index: &Index, name: &str) -> Option<Arc<Field>> {
+    let source = index.field(name).filter(|source| matches!(source.origin, Origin::Column))?;
+    Some(source.field).filter(|field| field.in_root && field.constant_value().is_none())
 }
 
-/// The column whose dictionary a field has, if its values come from one.
-pub(crate) fn column_of(index: &Index, field: &str) -> Option<String> {
-    let source = index.field(field).filter(|source| matches!(source.origin, Origin::Column))?;
-    source.field.constant_value().is_none().then(|| source.field.column.clone())
+/// It has all that the values depend on and that a mapping update can change.
+fn column_name(part: &PartReader, field: &Field) -> String {
+    format!("{} {:?}", part.name(), (&field.column, &field.flattened_key, field.ignore_above))
 }
 
-pub(crate) fn dictionary_name(part: &PartReader, column: &str) -> String {
-    format!("{} {column}", part.name())
-}
-
-async fn build(home: PartReader, field: String, columns: Vec<(PartReader, String)>) -> Result<()> {
-    let mut lexicon = Lexicon::default();
-    for (part, column) in columns {
-        if lexicon.memory() > MOST_BYTES {
+async fn build(columns: Vec<(PartReader, Arc<Field>)>, old: &Kept) -> Result<Kept> {
+    let (mut lexicon, mut is_full) = (LexiconBuilder::default(), false);
+    for (part, field) in columns {
+        is_full = lexicon.memory() > MOST_BYTES;
+        if is_full {
             break;
         }
-        // The segment may have been merged away meanwhile.
-        let Ok(mut arrays) = part.columns(&[&column]).await else { continue };
-        let values = Column::raw(Kind::Text, arrays.pop().flatten().as_ref(), part.row_count() as usize)?;
-        let add = move || {
-            if let Values::Dictionary { words, .. } = values.values() {
-                lexicon.add(dictionary_name(&part, &column), words);
-            }
-            lexicon
+        let (name, rows) = (column_name(&part, &field), part.row_count() as usize);
+        let column = match old.lexicon.as_ref().and_then(|old| old.column(&name, 0..rows)) {
+            Some(column) => column?,
+            None => match part.columns(&[&field.column]).await {
+                Ok(mut arrays) => Column::new(&field, arrays.pop().flatten().as_ref(), rows)?,
+                // The segment may have been merged away meanwhile.
+                Err(_) => continue,
+            },
         };
-        lexicon = tokio::task::spawn_blocking(add).await.map_err(Error::internal)?;
+        let add = move || lexicon.add(name, field, column).map(|()| lexicon);
+        lexicon = tokio::task::spawn_blocking(add).await.map_err(Error::internal)??;
     }
-    let bytes = lexicon.memory();
-    home.keep_derived(&cache_key(&field), Kept { lexicon: Some(Arc::new(lexicon)), ..Kept::default() }, bytes);
-    Ok(())
+    let lexicon = tokio::task::spawn_blocking(|| lexicon.finish()).await.map_err(Error::internal)??;
+    Ok(Kept { lexicon: Some(Arc::new(lexicon)), is_full, ..Kept::default() })
 }

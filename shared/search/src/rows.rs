@@ -181,6 +181,11 @@ impl<'a> Rows<'a> {
         }
     }
 
+    /// Has `column`, which has the same values, stand for a field of whole documents from now on.
+    pub(crate) fn substitute(&self, field: &Field, column: Column) {
+        self.columns.borrow_mut().insert((field.name.clone(), false), column);
+    }
+
     pub(crate) fn stored_column(&self, field: &Field, scope: Scope<'_>) -> Result<Column> {
         if scope.is_some() && scope != field.nested_parent.as_deref() {
             return Column::raw(field.kind(), None, self.count_in(scope)?);

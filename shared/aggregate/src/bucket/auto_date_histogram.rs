@@ -132,11 +132,11 @@ impl Running {
         let starts: Vec<u64> = all.into_iter().step_by(multiple).collect();
         let (mut state, fine) = (BucketState::new(Terms::default(), &self.definition.level), &self.state.1);
         state.resize(1);
-        for (key, child) in fine.tables.entries(group) {
+        for (key, child) in fine.directory.entries(group) {
             let mut message = Vec::new();
             fine.groups.encode(child, &mut Writer::new(&mut message));
             let start = starts.get(starts.partition_point(|&start| start <= key).saturating_sub(1));
-            let coarse = state.group_of(0, start.copied().unwrap_or(key));
+            let coarse = state.directory.group(0, start.copied().unwrap_or(key), || state.groups.add_group());
             _ = state.groups.merge(coarse, &mut Reader::new(&message)?, Sign::Add)?;
         }
         Ok(Merged { state, starts, interval: format!("{multiple}{}", scale.abbreviation) })

@@ -6,6 +6,7 @@
 pub(crate) mod adjacency_matrix;
 pub(crate) mod auto_date_histogram;
 pub(crate) mod composite;
+mod directory;
 pub(crate) mod filter;
 pub(crate) mod filters;
 pub(crate) mod geo_grid;
@@ -25,14 +26,14 @@ use std::sync::Arc;
 
 use sluicer_error::Result;
 
-use self::recent::Recent;
+use self::directory::Directory;
 use crate::codec::{Reader, Writer};
 use crate::group_set::GroupSet;
 use crate::level::{Accumulator, Aggregation, Deduced, Level, Shape};
 use crate::outcome::{Bucket, Buckets, Finish, Members, Outcome};
 use crate::scan::{Scan, Selection};
 use crate::source::{Terms, Values};
-use crate::store::{EMPTY, Group, Retraction, Sign, Store, Tables, delegate_store};
+use crate::store::{Group, Retraction, Sign, Store, delegate_store};
 
 /// The key of an aggregation that has a single bucket.
 const ONLY: u64 = 0;
@@ -94,32 +95,18 @@ fn deduced_by_name(names: impl IntoIterator<Item = String>, level: &Level) -> De
 
 struct BucketState {
     terms: Terms,
-    /// For each parent group, the group of each key.
-    tables: Tables<Group>,
-    recent: Recent,
+    directory: Directory,
     groups: GroupSet,
 }
 
 impl BucketState {
     fn new(terms: Terms, level: &Arc<Level>) -> Self {
-        Self { terms, tables: Tables::default(), recent: Recent::default(), groups: GroupSet::new(level) }
-    }
-
-    #[inline(never)]
-    fn group_of(&mut self, parent: Group, key: u64) -> Group {
-        if let Some(group) = self.tables.find(parent, key) {
-            return *group;
-        }
-        let group = self.groups.add_group();
-        self.tables.insert(parent, key, group);
-        group
+        Self { directory: Directory::new(terms.is_interned()), terms, groups: GroupSet::new(level) }
     }
 
     fn update(&mut self, scan: &Scan, selection: Selection, Assignment { keys, rows }: Assignment) -> Result<()> {
         let parents = keys.owners.pick(selection.groups);
-        let mut recent = std::mem::take(&mut self.recent);
-        let groups = recent.groups((&parents, &keys.items), self.terms.len(), |parent, key| self.group_of(parent, key));
-        self.recent = recent;
+        let groups = self.directory.groups((&parents, &keys.items), self.terms.len(), || self.groups.add_group());
         scan.limit.check(self.memory())?;
         let rows = rows.map_or_else(|| keys.owners.pick(selection.rows), Into::into);
         self.groups.update(scan, Selection { rows: &rows, groups: &groups })
@@ -128,12 +115,12 @@ impl BucketState {
 
 impl Store for BucketState {
     fn resize(&mut self, groups: usize) {
-        self.tables.resize(groups);
+        self.directory.resize(groups);
     }
 
     fn encode(&self, parent: Group, out: &mut Writer) {
-        out.count(self.tables.len(parent) as u64);
-        for (key, group) in self.tables.entries(parent) {
+        out.count(self.directory.len(parent) as u64);
+        for (key, group) in self.directory.entries(parent) {
             self.terms.encode(key, out);
             self.groups.encode(group, out);
         }
@@ -141,15 +128,14 @@ impl Store for BucketState {
 
     fn merge(&mut self, parent: Group, input: &mut Reader, sign: Sign) -> Result<Retraction> {
         let (length, mut all) = (input.length()?, Retraction::Exact);
-        self.tables.expect(parent, length);
+        self.directory.expect(parent, length);
         for _ in 0..length {
             let key = self.terms.decode(input)?;
-            let group = self.group_of(parent, key);
+            let group = self.directory.group(parent, key, || self.groups.add_group());
             let retraction = self.groups.merge(group, input, sign)?;
             // An emptied bucket goes away, and whatever was stale in it goes too.
             if self.groups.doc_count(group) == 0 {
-                self.tables.remove(parent, key);
-                self.recent.forget();
+                self.directory.remove(parent, key);
             } else {
                 all = all.and(retraction);
             }
@@ -158,7 +144,7 @@ impl Store for BucketState {
     }
 
     fn memory(&self) -> usize {
-        self.terms.memory() + self.tables.memory() + self.recent.memory() + self.groups.memory()
+        self.terms.memory() + self.directory.memory() + self.groups.memory()
     }
 }
 
@@ -206,12 +192,12 @@ impl<'s> Found<'s, '_> {
 
     /// Those with documents, in no particular order.
     fn children(&self) -> impl Iterator<Item = Child> {
-        self.state.tables.entries(self.parent).map(|(key, group)| self.described(key, group))
+        self.state.directory.entries(self.parent).map(|(key, group)| self.described(key, group))
     }
 
     /// Empty if no row had this key.
     fn child(&self, key: u64) -> Child {
-        self.described(key, self.state.tables.get(self.parent, key).unwrap_or(EMPTY))
+        self.described(key, self.state.directory.get(self.parent, key))
     }
 
     fn bucket(&self, child: Child, name: String, members: Members) -> Result<Bucket<'s>> {

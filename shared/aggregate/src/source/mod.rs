@@ -99,10 +99,7 @@ impl Source {
         if self.script.is_none() && value_type.widen(self.value_type).is_none() {
             return Err(Error::unavailable(format!("the type of field [{field}] has just changed; retry")));
         }
-        let mut read = Read::new(column, rows, value_type, scan.limit)?;
-        let ids = |lexicon: &Arc<Lexicon>| lexicon.ids(&scan.part.dictionary_name(field)?).cloned();
-        read.lexicon_ids = self.lexicon.as_ref().and_then(ids);
-        Ok(read)
+        Read::new(column, rows, value_type, scan.limit)
     }
 
     pub fn doubles(&self, scan: &Scan, rows: &[u32]) -> Result<Values<f64>> {

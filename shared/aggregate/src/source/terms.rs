@@ -10,6 +10,7 @@ use hashbrown::HashSet;
 use sluicer_error::Result;
 use sluicer_mapping::{Stored, Values as Columnar};
 
+use super::values::is_same_array;
 use super::{Read, Source, ValueType, Values};
 use crate::Lexicon;
 use crate::codec::{Reader, Writer, damaged};
@@ -91,21 +92,28 @@ impl Terms {
     }
 
     pub fn words(&mut self, read: Read) -> Values<u64> {
-        let items = match (read.plain_column().map(|column| column.values()), read.lexicon_ids.as_deref()) {
-            (Some(Columnar::Long(numbers)), _) => read.gather_from(numbers, long_to_word),
-            (Some(Columnar::Double(numbers)), _) => read.gather_from(numbers, double_to_word),
-            (Some(Columnar::Text(texts)), _) => {
+        if let Some(lexicon) = self.lexicon.clone()
+            && let Some(items) = read.keys_in(&lexicon.words, |value| self.word_for(value))
+        {
+            return Values { items, owners: read.owners };
+        }
+        let items = match read.plain_column().map(|column| column.values()) {
+            Some(Columnar::Long(numbers)) => read.gather_from(numbers, long_to_word),
+            Some(Columnar::Double(numbers)) => read.gather_from(numbers, double_to_word),
+            Some(Columnar::Text(texts)) => {
                 self.intern_all(&read.gather(|slot| texts.value(slot).as_bytes())).into_iter().map(u64::from).collect()
-            }
-            (Some(Columnar::Dictionary { keys, .. }), Some(ids)) => {
-                read.gather_from(keys, |key| ids[key as usize].into())
             }
             _ => match self.through_dictionary(&read) {
                 Some(items) => items,
-                None => return read.map(|value| to_word(&value, |bytes| self.intern(bytes).into(), |word| word)),
+                None => return read.map(|value| self.word_for(&value)),
             },
         };
         Values { items, owners: read.owners }
+    }
+
+    #[inline]
+    fn word_for(&mut self, value: &Stored) -> u64 {
+        to_word(value, |bytes| self.intern(bytes).into(), |word| word)
     }
 
     fn through_dictionary(&mut self, read: &Read) -> Option<Vec<u64>> {
@@ -185,9 +193,7 @@ pub(crate) struct DictionaryMemo {
 
 impl DictionaryMemo {
     fn entries(&mut self, words: &StringArray) -> &mut [u32] {
-        let is_same =
-            |known: &StringArray| known.offsets().ptr_eq(words.offsets()) && known.values().ptr_eq(words.values());
-        if !self.words.as_ref().is_some_and(is_same) {
+        if !self.words.as_ref().is_some_and(|known| is_same_array(known, words)) {
             *self = Self { words: Some(words.clone()), entries: vec![UNSEEN; words.len()] };
         }
         &mut self.entries

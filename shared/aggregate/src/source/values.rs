@@ -3,11 +3,11 @@
 use std::borrow::Cow;
 use std::ops::Range;
 use std::rc::Rc;
-use std::sync::Arc;
 
+use arrow::array::StringArray;
 use arrow::buffer::NullBuffer;
 use sluicer_error::Result;
-use sluicer_mapping::{Column, Layout, Stored};
+use sluicer_mapping::{Column, Layout, Stored, Values as Columnar};
 
 use super::ValueType;
 use crate::scan::{FieldColumn, MemoryLimit};
@@ -158,39 +158,36 @@ fn listed_slots(offsets: &[i32], rows: &[u32], limit: MemoryLimit) -> Result<Val
     Ok(Values { items, owners: Owners { positions: Some(positions), count } })
 }
 
+pub(super) fn is_same_array(one: &StringArray, other: &StringArray) -> bool {
+    one.offsets().ptr_eq(other.offsets()) && one.values().ptr_eq(other.values())
+}
+
 /// Marks a slot that is a position among the made values, not in the column.
 const MADE: u32 = 1 << 31;
 
 /// A source's values for a chunk, ascending within each row. They stay in their column where they can.
 pub(crate) struct Read {
     pub owners: Owners,
-    pub(super) slots: Vec<u32>,
+    pub slots: Vec<u32>,
     pub value_type: ValueType,
-    /// For each word of the column's dictionary, its id in the source's lexicon.
-    pub(super) lexicon_ids: Option<Arc<[u32]>>,
     column: Rc<FieldColumn>,
     made: Vec<Stored<'static>>,
 }
 
 impl Read {
-    pub(super) fn new(
-        column: Rc<FieldColumn>,
-        rows: &[u32],
-        value_type: ValueType,
-        limit: MemoryLimit,
-    ) -> Result<Self> {
+    pub fn new(column: Rc<FieldColumn>, rows: &[u32], value_type: ValueType, limit: MemoryLimit) -> Result<Self> {
         let slots = match column.as_ref().as_ref().map_or(&Layout::Absent, |(_, column)| column.layout()) {
             Layout::Absent => Values::with_capacity(0),
             Layout::Dense => Values { items: rows.into(), owners: Owners { positions: None, count: rows.len() } },
             Layout::Sparse(valid) => valid_slots(valid, rows),
             Layout::Lists(offsets) => listed_slots(offsets, rows, limit)?,
         };
-        Ok(Self { owners: slots.owners, slots: slots.items, value_type, lexicon_ids: None, column, made: Vec::new() })
+        Ok(Self { owners: slots.owners, slots: slots.items, value_type, column, made: Vec::new() })
     }
 
     pub fn made(values: Values<Stored<'static>>, value_type: ValueType) -> Self {
         let slots = (0..values.items.len() as u32).map(|at| at | MADE).collect();
-        Self { owners: values.owners, slots, value_type, lexicon_ids: None, column: Rc::new(None), made: values.items }
+        Self { owners: values.owners, slots, value_type, column: Rc::new(None), made: values.items }
     }
 
     /// Gives `missing` to each of the chunk's rows that has no value.
@@ -210,6 +207,19 @@ impl Read {
     /// The column, if all the values are in it.
     pub(super) fn plain_column(&self) -> Option<&Column> {
         self.column.as_ref().as_ref().filter(|_| self.made.is_empty()).map(|(_, column)| column)
+    }
+
+    /// The key of each value, if the column has this very dictionary. `of_made` stands in for the values that it lacks.
+    pub(super) fn keys_in(
+        &self,
+        dictionary: &StringArray,
+        of_made: impl FnMut(&Stored<'static>) -> u64,
+    ) -> Option<Vec<u64>> {
+        let Columnar::Dictionary { keys, words } = self.column.as_ref().as_ref()?.1.values() else { return None };
+        is_same_array(words, dictionary).then(|| {
+            let made: Vec<_> = self.made.iter().map(of_made).collect();
+            self.gather(|slot| keys.get(slot).map_or_else(|| made[slot - MADE as usize], |&key| key as u64))
+        })
     }
 
     /// False if no row can have a value twice. A column keeps a row's strings once, unless nested objects own them.

@@ -5,8 +5,12 @@
 
 use std::hash::{BuildHasher, Hasher};
 use std::hint::black_box;
+use std::ops::Deref;
 
+use arrow::buffer::{Buffer, ScalarBuffer};
+use arrow::datatypes::ArrowNativeType;
 use foldhash::fast::RandomState;
+use sluicer_error::{Error, Result};
 
 use super::bytes_of;
 
@@ -22,10 +26,10 @@ struct Slot {
     number: u32,
 }
 
-pub(crate) struct Interner {
-    bytes: Vec<u8>,
+pub(crate) struct Interner<Bytes = Vec<u8>, Bounds = Vec<u64>> {
+    bytes: Bytes,
     /// Where each string starts, and where the last ends.
-    bounds: Vec<usize>,
+    bounds: Bounds,
     /// At most half full. A string lies at the first free slot from its [home](Self::home) on.
     slots: Vec<Slot>,
     hasher: RandomState,
@@ -37,14 +41,14 @@ impl Default for Interner {
     }
 }
 
-impl Interner {
+impl<Bytes: Deref<Target = [u8]>, Bounds: Deref<Target = [Bound]>, Bound: ArrowNativeType> Interner<Bytes, Bounds> {
     pub fn len(&self) -> usize {
         self.bounds.len() - 1
     }
 
     #[inline]
     pub fn get(&self, id: u32) -> &[u8] {
-        &self.bytes[self.bounds[id as usize]..self.bounds[id as usize + 1]]
+        &self.bytes[self.bounds[id as usize].as_usize()..self.bounds[id as usize + 1].as_usize()]
     }
 
     #[inline]
@@ -83,27 +87,6 @@ impl Interner {
         self.slots[self.place_of(string, self.hash(string))].number.checked_sub(1)
     }
 
-    #[inline]
-    pub fn intern(&mut self, string: &[u8]) -> u32 {
-        self.intern_hashed(string, self.hash(string))
-    }
-
-    #[inline]
-    fn intern_hashed(&mut self, string: &[u8], hash: u32) -> u32 {
-        let at = self.place_of(string, hash);
-        self.slots[at].number.checked_sub(1).unwrap_or_else(|| self.add(at, string, hash))
-    }
-
-    /// The id of each string.
-    pub fn intern_all(&mut self, strings: &[&[u8]]) -> Vec<u32> {
-        let mut ids = Vec::with_capacity(strings.len());
-        for run in strings.chunks(RUN) {
-            let hashes = self.prepare(run);
-            ids.extend(run.iter().zip(hashes).map(|(string, hash)| self.intern_hashed(string, hash)));
-        }
-        ids
-    }
-
     /// The id of each string that has one.
     pub fn find_all(&self, strings: &[&[u8]]) -> impl Iterator<Item = Option<u32>> {
         let find = |(string, hash): (&&[u8], u32)| self.slots[self.place_of(string, hash)].number.checked_sub(1);
@@ -129,9 +112,41 @@ impl Interner {
             .iter_mut()
             .zip(hashes)
             .for_each(|(number, &hash)| *number = self.slots[self.probe(hash, |_| true)].number);
-        let ends = numbers.map(|number| [number.saturating_sub(1), number].map(|at| self.bounds[at as usize]));
+        let ends =
+            numbers.map(|number| [number.saturating_sub(1), number].map(|at| self.bounds[at as usize].as_usize()));
         let byte = |at: usize| self.bytes.get(at).copied().unwrap_or(0);
         black_box(ends.iter().fold(0, |all, [start, end]| all ^ byte(*start) ^ byte(end.saturating_sub(1))));
+    }
+
+    pub fn parts(&self) -> (&Bytes, &Bounds) {
+        (&self.bytes, &self.bounds)
+    }
+
+    pub fn table_bytes(&self) -> usize {
+        bytes_of(&self.slots)
+    }
+}
+
+impl Interner {
+    #[inline]
+    pub fn intern(&mut self, string: &[u8]) -> u32 {
+        self.intern_hashed(string, self.hash(string))
+    }
+
+    #[inline]
+    fn intern_hashed(&mut self, string: &[u8], hash: u32) -> u32 {
+        let at = self.place_of(string, hash);
+        self.slots[at].number.checked_sub(1).unwrap_or_else(|| self.add(at, string, hash))
+    }
+
+    /// The id of each string.
+    pub fn intern_all(&mut self, strings: &[&[u8]]) -> Vec<u32> {
+        let mut ids = Vec::with_capacity(strings.len());
+        for run in strings.chunks(RUN) {
+            let hashes = self.prepare(run);
+            ids.extend(run.iter().zip(hashes).map(|(string, hash)| self.intern_hashed(string, hash)));
+        }
+        ids
     }
 
     /// Gives a string a new id. Its old one is never found again.
@@ -142,7 +157,7 @@ impl Interner {
 
     fn add(&mut self, at: usize, string: &[u8], hash: u32) -> u32 {
         self.bytes.extend_from_slice(string);
-        self.bounds.push(self.bytes.len());
+        self.bounds.push(self.bytes.len() as u64);
         self.slots[at] = Slot { hash, number: self.len() as u32 };
         if 2 * self.len() > self.slots.len() {
             self.grow();
@@ -159,8 +174,16 @@ impl Interner {
         }
     }
 
+    /// The same strings, in buffers that an Arrow array can share.
+    pub fn frozen(mut self) -> Result<Interner<Buffer, ScalarBuffer<i32>>> {
+        i32::try_from(self.bytes.len()).map_err(Error::internal)?;
+        self.bytes.shrink_to_fit();
+        let bounds = self.bounds.iter().map(|&bound| bound as i32).collect();
+        Ok(Interner { bytes: Buffer::from_vec(self.bytes), bounds, slots: self.slots, hasher: self.hasher })
+    }
+
     pub fn memory(&self) -> usize {
-        bytes_of(&self.bytes) + bytes_of(&self.bounds) + bytes_of(&self.slots)
+        bytes_of(&self.bytes) + bytes_of(&self.bounds) + self.table_bytes()
     }
 }
 

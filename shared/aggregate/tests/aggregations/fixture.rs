@@ -1,5 +1,7 @@
 //! An index in memory, cut into parts at will.
 
+use std::cell::RefCell;
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, DictionaryArray, RecordBatch};
@@ -8,25 +10,27 @@ use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::Int32Type;
 use chrono::{DateTime, Utc};
 use serde_json::{Value, json};
-use sluicer_aggregate::{Embedded, Lexicon, Part, Plan, Schema, State};
+use sluicer_aggregate::{Embedded, Lexicon, LexiconBuilder, Part, Plan, Schema, State};
 use sluicer_document::{Arena, json::parse_document};
 use sluicer_error::Result;
-use sluicer_mapping::{BatchBuilder, Children, Column, DateContext, Field, Mapping, Row, SOURCE, Values};
+use sluicer_mapping::{BatchBuilder, Children, Column, DateContext, Field, Mapping, Row, SOURCE};
 
 pub const NO_LIMIT: usize = usize::MAX;
 
 pub struct Index {
     mapping: Arc<Mapping>,
     pub documents: Vec<String>,
-    /// The parts whose dictionaries are in the lexicons.
+    /// The parts whose columns are in the lexicons.
     pub in_lexicons: Vec<Vec<usize>>,
+    /// Those of the current search, by field.
+    lexicons: RefCell<HashMap<String, Arc<Lexicon>>>,
 }
 
 impl Index {
     pub fn new(properties: Value, documents: impl IntoIterator<Item = Value>) -> Self {
         let mapping = Arc::new(Mapping::parse(&json!({"properties": properties})).unwrap());
         let documents = documents.into_iter().map(|document| document.to_string()).collect();
-        Self { mapping, documents, in_lexicons: Vec::new() }
+        Self { mapping, documents, in_lexicons: Vec::new(), lexicons: RefCell::default() }
     }
 
     pub fn sample() -> Self {
@@ -40,7 +44,7 @@ impl Index {
 
     /// A document's address is its position. Parts of even length have dictionaries.
     pub fn part<'a>(&'a self, plan: &'a Plan, positions: &[usize]) -> Rows<'a> {
-        Rows { queries: plan.queries(), ..self.rows(positions) }
+        Rows { queries: plan.queries(), lexicons: self.lexicons.borrow().clone(), ..self.rows(positions) }
     }
 
     fn rows(&self, positions: &[usize]) -> Rows<'_> {
@@ -52,11 +56,13 @@ impl Index {
         }
         let batch = builder.finish().unwrap().batches.remove(0).unwrap();
         let sources = batch[SOURCE].as_binary().clone();
-        Rows { mapping: &self.mapping, queries: &[], batch, sources, positions: positions.to_vec() }
+        let (lexicons, positions) = (HashMap::new(), positions.to_vec());
+        Rows { mapping: &self.mapping, queries: &[], lexicons, batch, sources, positions }
     }
 
     /// Aggregates the documents with `shown` not false, part by part.
     pub fn search_in_parts(&self, aggs: &Value, parts: &[Vec<usize>], typed_keys: bool) -> Result<Value> {
+        self.lexicons.take();
         let plan = Plan::for_search(aggs.clone(), self)?;
         let mut total = State::new(&plan, NO_LIMIT);
         for (number, positions) in parts.iter().enumerate() {
@@ -95,19 +101,23 @@ impl Schema for Index {
     }
 
     fn lexicon(&self, field: &str) -> Option<Arc<Lexicon>> {
-        let mut lexicon = Lexicon::default();
-        for part in self.in_lexicons.iter().map(|positions| self.rows(positions)) {
-            if let Values::Dictionary { words, .. } = part.column(field, None).unwrap()?.1.values() {
-                lexicon.add(part.dictionary_name(field)?, words);
+        let build = || {
+            let mut lexicon = LexiconBuilder::default();
+            for positions in &self.in_lexicons {
+                let (field, column) = self.rows(positions).column(field, None).unwrap().unwrap();
+                lexicon.add(format!("{positions:?}"), field, column).unwrap();
             }
-        }
-        (!self.in_lexicons.is_empty()).then(|| Arc::new(lexicon))
+            Arc::new(lexicon.finish().unwrap())
+        };
+        let is_wanted = !self.in_lexicons.is_empty() && self.mapping.field(field).is_some();
+        is_wanted.then(|| self.lexicons.borrow_mut().entry(field.into()).or_insert_with(build).clone())
     }
 }
 
 pub struct Rows<'a> {
     mapping: &'a Mapping,
     queries: &'a [Embedded],
+    lexicons: HashMap<String, Arc<Lexicon>>,
     batch: RecordBatch,
     sources: BinaryArray,
     positions: Vec<usize>,
@@ -129,17 +139,17 @@ impl Part for Rows<'_> {
     fn column(&self, name: &str, nested_path: Option<&str>) -> Result<Option<(Arc<Field>, Column)>> {
         let Some(field) = self.mapping.field(name) else { return Ok(None) };
         let values = self.array(&field.column).filter(|_| field.nested_parent.as_deref() == nested_path);
+        let (rows, part) = (self.positions.len(), format!("{:?}", self.positions));
         let column = match nested_path {
-            None => Column::new(&field, values.as_ref(), self.positions.len())?,
+            None => match self.lexicons.get(name).and_then(|lexicon| lexicon.column(&part, 0..rows)) {
+                Some(column) => column?,
+                None => Column::new(&field, values.as_ref(), rows)?,
+            },
             Some(path) => {
                 self.children(path)?.column(&field, values.as_ref(), self.array(&field.owner_column()).as_ref())?
             }
         };
         Ok(Some((field, column)))
-    }
-
-    fn dictionary_name(&self, field: &str) -> Option<String> {
-        Some(format!("{field} {:?}", self.positions))
     }
 
     fn children(&self, path: &str) -> Result<Children> {

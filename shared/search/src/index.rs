@@ -12,6 +12,7 @@ use sluicer_document::{Options, wildcard_match};
 use sluicer_error::{Error, Result};
 use sluicer_mapping::{Field, FieldType, Mapping};
 use sluicer_painless::{Context, Script, ScriptSpec};
+use sluicer_text::{analyzer_settings, setting_strings};
 
 use crate::filter::Filter;
 use crate::text::Analyzer;
@@ -148,19 +149,16 @@ impl Index {
 
     /// A setting that is one string or a list of them.
     pub fn setting(&self, name: &str) -> Vec<&str> {
-        self.target.record.settings.get(name).map(strings).unwrap_or_default()
+        self.target.record.settings.get(name).map(setting_strings).unwrap_or_default()
     }
 
     /// The analyzer of that name, or the index's default.
     pub fn analyzer(&self, name: Option<&str>) -> Result<Analyzer> {
-        let name = name.unwrap_or("default");
-        Analyzer::named(name, &self.analyzer_settings(name))
+        Analyzer::of_index(&self.target.record.settings, name)
     }
 
-    pub fn analyzer_settings(&self, name: &str) -> Vec<(&str, Vec<&str>)> {
-        let prefix = format!("index.analysis.analyzer.{name}.");
-        let from_prefix = self.target.record.settings.range(prefix.clone()..);
-        from_prefix.map_while(|(key, value)| Some((key.strip_prefix(&prefix)?, strings(value)))).collect()
+    pub fn defines_analyzer(&self, name: &str) -> bool {
+        !analyzer_settings(&self.target.record.settings, name).is_empty()
     }
 
     pub fn check_limit(&self, setting: &str, default: usize, what: &str, amount: usize) -> Result<()> {
@@ -179,13 +177,6 @@ impl Index {
     pub fn shard_error(&self, reason: String) -> Error {
         let error = Error::invalid("query_shard_exception", reason);
         error.with("index_uuid", &*self.target.record.uuid).with("index", self.name())
-    }
-}
-
-fn strings(setting: &Json) -> Vec<&str> {
-    match setting {
-        Json::Array(items) => items.iter().filter_map(Json::as_str).collect(),
-        single => single.as_str().into_iter().collect(),
     }
 }
 

@@ -6,7 +6,7 @@
 //!    the matching [`Rows`] to a [`Consumer`] in each partition.
 //! 4. [`Session::search`] is such a scan, whose consumers count, keep the top hits and aggregate.
 //!
-//! There is no inverted index and no ranking: every query is a filter, and every hit scores 1.
+//! There is no ranking: every query is a filter, and every hit scores 1.
 
 mod aggregations;
 mod bind;

@@ -136,6 +136,10 @@ impl File {
         bytes / self.rows() + 8 * columns.len().max(1)
     }
 
+    pub fn encoded_bytes(&self, column: &str) -> usize {
+        self.columns.get(column).map_or(0, |&(_, leaf)| chunk(&self.plain, leaf).uncompressed_size() as usize)
+    }
+
     pub fn bounds(&self, column: &str) -> Bounds {
         let Some(&(root, leaf)) = self.columns.get(column) else { return Bounds::Absent };
         let mut values = self.schema().field(root).data_type();

@@ -23,3 +23,15 @@ pub use reader::{PartReader, Reader, Unsealed};
 pub use size::batch_bytes;
 pub use sluicer_mapping::{ID, ROUTING, SEQ_NO, SOURCE, VERSION};
 pub use write::SegmentWriter;
+
+const WORD_FILE_ENDING: &str = ".words";
+
+/// The path of the word indexes of the segment at `path`.
+pub fn word_file_of(path: &str) -> String {
+    format!("{path}{WORD_FILE_ENDING}")
+}
+
+/// The path of the segment that a file is, or belongs to.
+pub fn segment_of(path: &str) -> &str {
+    path.strip_suffix(WORD_FILE_ENDING).unwrap_or(path)
+}

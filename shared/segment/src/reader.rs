@@ -1,12 +1,14 @@
 //! Reading a part, whether it is a segment, a batch in another service's memory, or a batch in ours.
 
 use std::any::Any;
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, RecordBatch, RecordBatchOptions, UInt32Array};
 use arrow::compute::take_arrays;
 use arrow::datatypes::{Schema, SchemaRef};
 use async_trait::async_trait;
+use bytes::Bytes;
 use futures::future::try_join_all;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
@@ -20,7 +22,7 @@ use sluicer_proto::internal::shard::v1::{Part, ReadPartRequest, ReadPartResponse
 use crate::cache::{Cache, Item};
 use crate::file::{Bounds, File, Selection};
 use crate::find::BuiltIds;
-use crate::{SOURCE, bitmap, size};
+use crate::{SOURCE, bitmap, size, word_file_of};
 
 /// The limits of one batch of a stream.
 const STREAM_ROWS: usize = 8192;
@@ -120,6 +122,18 @@ impl PartReader {
             Source::Segment(segment) => Ok(self.file(segment).await?.bounds(column)),
             _ => Ok(Bounds::Unknown),
         }
+    }
+
+    /// What a scan of a segment's column has to decompress. It is 0 for any other part.
+    pub async fn encoded_bytes(&self, column: &str) -> Result<usize> {
+        let Source::Segment(segment) = &*self.source else { return Ok(0) };
+        Ok(self.file(segment).await?.encoded_bytes(column))
+    }
+
+    /// Some bytes of the file that a segment may have [beside it](crate::word_file_of), unchecked.
+    pub async fn word_file(&self, range: Range<u64>) -> Result<Bytes> {
+        let Source::Segment(segment) = &*self.source else { return Ok(Bytes::new()) };
+        Ok(self.reader.store.get_ranges(&word_file_of(&segment.path), &[range]).await?.pop().unwrap_or_default())
     }
 
     /// Some rows in ascending order, reading only their pages and caching none. Find the columns by name: those that

@@ -34,6 +34,7 @@ mod state;
 #[cfg(test)]
 mod tests;
 mod upkeep;
+mod words;
 mod working;
 
 use std::sync::Arc;
@@ -71,6 +72,7 @@ pub async fn start(node: Node, catalog: Catalog, routes: &mut Services) -> Resul
         Arc::new(Registry::new(if is_alone { env.alone(node.clone()) } else { env.in_cluster(node.clone()) }));
     sluicer_rpc::metrics::UNSEALED_BYTES.follow(&registry.env, |env| [(env.unsealed.total() as f64, None)]);
     node.spawn(registry.clone().keep_up());
+    node.spawn(words::index_when_idle(registry.clone(), catalog.clone()));
     node.spawn(follow_drops(node.clone(), registry.clone(), catalog.clone()));
     if is_alone {
         return Ok(host(routes, Service::new(registry, catalog)));

@@ -4,6 +4,7 @@
 //! any other, so it lasts until it is replaced or deleted. To readers it is a deleted row.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use arrow::array::{Array, RecordBatch};
 use bytes::Bytes;
@@ -34,6 +35,8 @@ pub struct Rows {
     pub last_seq_no: u64,
     pub decoded_bytes: u64,
     pub marks: RoaringBitmap,
+    /// Whether this process has seen to the segment's word file.
+    pub is_considered_for_words: AtomicBool,
     home: Home,
 }
 
@@ -66,7 +69,9 @@ impl Part {
 
     fn new(reader: PartReader, seq_nos: RoaringTreemap, marks: RoaringBitmap, decoded_bytes: u64, home: Home) -> Self {
         let (first_seq_no, last_seq_no) = (seq_nos.min().unwrap_or(0), seq_nos.max().unwrap_or(0));
-        let rows = Rows { reader, seq_nos, first_seq_no, last_seq_no, decoded_bytes, marks, home };
+        let is_considered_for_words = AtomicBool::new(false);
+        let rows =
+            Rows { reader, seq_nos, first_seq_no, last_seq_no, decoded_bytes, marks, is_considered_for_words, home };
         Self { rows: Arc::new(rows), deleted: Arc::default() }
     }
 

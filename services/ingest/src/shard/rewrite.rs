@@ -10,7 +10,7 @@ use roaring::{RoaringBitmap, RoaringTreemap};
 use sluicer_error::Result;
 use sluicer_mapping::unify;
 use sluicer_rpc::blocking;
-use sluicer_segment::SegmentWriter;
+use sluicer_segment::{SegmentWriter, segment_of, word_file_of};
 use tokio::sync::OwnedMutexGuard;
 use tokio::time::Instant;
 
@@ -124,7 +124,7 @@ impl Shard {
         drop(journal);
         let unused = self.unread_elsewhere(unused).await;
         self.env.check_term().await?;
-        self.env.store.delete(unused.clone()).await?;
+        self.env.store.delete(unused.iter().flat_map(|path| [path.clone(), word_file_of(path)]).collect()).await?;
         self.chores.lock().garbage.retain(|path| unused.binary_search(path).is_err());
         Ok(())
     }
@@ -158,7 +158,8 @@ impl Shard {
         let state = self.state.read();
         let listed: foldhash::HashSet<_> = state.parts.iter().filter_map(|part| Some(&part.segment()?.path)).collect();
         let mut chores = self.chores.lock();
-        chores.garbage.extend(files.into_iter().map(|file| file.path).filter(|path| !listed.contains(path)));
+        let segments = files.iter().map(|file| segment_of(&file.path).to_owned());
+        chores.garbage.extend(segments.filter(|path| !listed.contains(path)));
         chores.orphans_collected = true;
         Ok(())
     }

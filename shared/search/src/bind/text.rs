@@ -24,7 +24,7 @@ impl Binder<'_> {
             None if !field.field_type.is_text() => return Ok(Some(Analyzer::KEYWORD)),
             None => {
                 let quoted = parameter("search_quote_analyzer").filter(|_| words.kind == MatchKind::Phrase);
-                let default = (!self.index.analyzer_settings("default_search").is_empty()).then_some("default_search");
+                let default = self.index.defines_analyzer("default_search").then_some("default_search");
                 quoted.or(field.search_analyzer()).or(default)
             }
         };

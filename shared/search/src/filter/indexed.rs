@@ -1,33 +1,67 @@
-//! Gives a segment's string field a word index once it is searched often.
+//! Finds terms in a segment's word index, if it has one or has been searched often enough to get one.
 //!
-//! An index costs as much to build as many scans, and most logs are never searched. So ingest builds none. It is built
-//! in the background when scans have shown the need, and lives in the column cache, where it is far smaller than the text.
+//! Ingest stores the indexes of large text fields when it has time to spare. Any other costs as much to build as many
+//! scans, so it is built in the background when scans have shown the need, and lives in the column cache.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use arrow::buffer::BooleanBuffer;
 use sluicer_error::{Error, Result};
-use sluicer_mapping::{Column, Field, ID};
+use sluicer_mapping::ID;
 use sluicer_segment::PartReader;
+use sluicer_text::{AnalyzedField, WordIndex};
 use tokio::sync::Semaphore;
 
 use super::Predicate;
 use crate::Rows;
+use crate::bits::unset_bits;
 use crate::index::{Origin, Source};
-use crate::text::{Analyzer, TermTest, WordIndex};
+use crate::text::{Analyzer, TermTest};
 
 const SCANS_BEFORE_INDEXING: usize = 5;
 /// Fewer rows are scanned in no time.
 const SMALLEST_INDEXED: usize = 2_048;
+/// Looking for a word file costs a call to the store.
+const LOOK_AGAIN_AFTER: Duration = Duration::from_secs(5);
+/// Reading one row alone costs about as much as reading this many with their whole column.
+const ROWS_IN_A_PAGE: usize = 512;
 
 /// One at a time, so that building never takes more than a core from queries and ingest.
 static BUILDING: Semaphore = Semaphore::const_new(1);
 
-enum Words {
-    /// How many rows have been scanned.
-    Scanned(AtomicUsize),
-    Indexed(Box<WordIndex>),
+/// What is known of one field in one segment.
+struct Words {
+    index: Option<WordIndex>,
+    /// The rows that have been scanned without an index, or read one by one with it.
+    rows_read: AtomicUsize,
+    /// When to look for a stored index. `None` once it has failed.
+    look_at: Mutex<Option<Instant>>,
+}
+
+impl Words {
+    fn keep(part: &PartReader, key: &str, index: Option<WordIndex>, look_at: Option<Instant>) -> Arc<Self> {
+        let bytes = index.as_ref().map_or(0, WordIndex::bytes);
+        part.keep_derived(key, Self { index, rows_read: 0.into(), look_at: Mutex::new(look_at) }, bytes)
+    }
+
+    fn of(rows: &Rows<'_>, part: &PartReader, field: &AnalyzedField, key: &str) -> Result<Arc<Self>> {
+        let words = part.derived(key).unwrap_or_else(|| Self::keep(part, key, None, Some(Instant::now())));
+        let look_at = || words.look_at.lock().map_err(Error::internal);
+        if look_at()?.is_some_and(|time| time <= Instant::now()) {
+            if let Some(index) = rows.worker.wait(async { Ok(WordIndex::stored(part, field).await) })? {
+                return Ok(Self::keep(part, key, Some(index), None));
+            }
+            *look_at()? = Some(Instant::now() + LOOK_AGAIN_AFTER);
+        }
+        Ok(words)
+    }
+
+    /// Adds to the rows that have been read, and gives their number before.
+    fn count(&self, rows: usize) -> usize {
+        self.rows_read.fetch_add(rows, Ordering::Relaxed)
+    }
 }
 
 /// Those of `candidates` that match, or `None` if they have to be scanned.
@@ -38,59 +72,68 @@ pub(super) fn select(
     candidates: &BooleanBuffer,
 ) -> Result<Option<BooleanBuffer>> {
     let Source { field, origin: Origin::Column } = source else { return Ok(None) };
-    match predicate {
-        Predicate::Text(matcher) => {
-            let Some(found) = rows_with_terms(rows, field, (matcher.analyzer(), matcher.tests()), candidates) else {
-                return Ok(None);
-            };
-            let is_certain = matcher.tests().len() == 1 || !found.has_true();
-            Ok(Some(if is_certain { found } else { predicate.select(&rows.column(source, None, &found)?, &found) }))
-        }
+    let Some(part) = rows.sealed_part().filter(|part| part.row_count() as usize >= SMALLEST_INDEXED) else {
+        return Ok(None);
+    };
+    let (analyzer, tests) = match predicate {
+        Predicate::Text(matcher) => (matcher.analyzer(), matcher.tests().collect()),
         // Other tests would try every term, which is no faster than a scan. Ids are unique, so their index is huge.
         Predicate::Term(test @ (TermTest::Is(_) | TermTest::In(_))) if field.column != ID => {
-            Ok(rows_with_terms(rows, field, (Analyzer::KEYWORD, std::iter::once(test)), candidates))
+            (Analyzer::KEYWORD, vec![test])
         }
-        _ => Ok(None),
+        _ => return Ok(None),
+    };
+    let field = AnalyzedField { field: field.clone(), analyzer };
+    let (key, part_rows) = (field.key(), part.row_count() as usize);
+    let words = Words::of(rows, part, &field, &key)?;
+    let Some(index) = &words.index else {
+        let (enough, now) = (SCANS_BEFORE_INDEXING * part_rows, candidates.count_set_bits());
+        if (enough.saturating_sub(now)..enough).contains(&words.count(now)) {
+            rows.worker.spawn(build(part.clone(), field, key));
+        }
+        return Ok(None);
+    };
+    let mut found = candidates.clone();
+    for test in &tests {
+        let Ok(with_term) = rows.worker.wait(async { Ok(rows_with(index, part, test).await) })? else {
+            Words::keep(part, &key, None, None);
+            return Ok(None);
+        };
+        found = &found & &with_term.slice(rows.span().rows.start as usize, rows.count());
+    }
+    // Only the text itself can tell whether several terms form a phrase.
+    if tests.len() == 1 || !found.has_true() {
+        return Ok(Some(found));
+    }
+    let count = found.count_set_bits();
+    if (words.count(count) + count) * ROWS_IN_A_PAGE < part_rows {
+        return check_each(rows, source, predicate, &found).map(Some);
+    }
+    Ok(Some(predicate.select(&rows.column(source, None, &found)?, &found)))
+}
+
+async fn rows_with(index: &WordIndex, part: &PartReader, test: &TermTest) -> Result<BooleanBuffer> {
+    match test {
+        TermTest::Is(term) => index.rows_with(part, vec![term]).await,
+        TermTest::In(terms) => index.rows_with(part, terms.iter().map(String::as_str).collect()).await,
+        TermTest::Prefix(prefix) => index.rows_where(part, prefix, |term| test.matches(term)).await,
+        _ => index.rows_where(part, "", |term| test.matches(term)).await,
     }
 }
 
-/// Those of `candidates` that have a term for each of `tests`, or `None` if the field has no index yet.
-fn rows_with_terms<'t>(
-    rows: &Rows<'_>,
-    field: &Arc<Field>,
-    (analyzer, tests): (Analyzer, impl Iterator<Item = &'t TermTest>),
-    candidates: &BooleanBuffer,
-) -> Option<BooleanBuffer> {
-    let part = rows.sealed_part().filter(|part| part.row_count() as usize >= SMALLEST_INDEXED)?;
-    // All that the terms depend on and that a mapping update can change.
-    let key =
-        format!("{} {} {:?} {:?}", field.name, field.column, (field.ignore_above, field.constant_value()), analyzer);
-    let words = part.derived(&key).unwrap_or_else(|| part.keep_derived(&key, Words::Scanned(0.into()), 0));
-    match &*words {
-        Words::Indexed(index) => {
-            let with = |test| index.rows_with(test).slice(rows.span().rows.start as usize, rows.count());
-            Some(tests.fold(candidates.clone(), |left, test| &left & &with(test)))
-        }
-        Words::Scanned(scanned) => {
-            let (enough, now) = (SCANS_BEFORE_INDEXING * part.row_count() as usize, candidates.count_set_bits());
-            let before = scanned.fetch_add(now, Ordering::Relaxed);
-            if before < enough && before + now >= enough {
-                rows.worker.spawn(build(part.clone(), field.clone(), analyzer, key));
-            }
-            None
-        }
-    }
+/// Reads only the pages of `few`, and gives those of them that pass.
+fn check_each(rows: &Rows<'_>, source: &Source, predicate: &Predicate, few: &BooleanBuffer) -> Result<BooleanBuffer> {
+    let in_part = few.set_indices_u32().map(|row| rows.span().rows.start + row).collect();
+    let picked = Rows::picked(rows.worker, rows.selection, rows.span().part, in_part);
+    let all = BooleanBuffer::new_set(picked.count());
+    let (passed, mut matched) = (predicate.select(&picked.column(source, None, &all)?, &all), unset_bits(few.len()));
+    few.set_indices().zip(&passed).for_each(|(row, has_passed)| matched.set_bit(row, has_passed));
+    Ok(matched.finish())
 }
 
 /// If it fails, as when the segment has been merged away, searches go on scanning.
-async fn build(part: PartReader, field: Arc<Field>, analyzer: Analyzer, key: String) -> Result<()> {
+async fn build(part: PartReader, field: AnalyzedField, key: String) -> Result<()> {
     let _turn = BUILDING.acquire().await;
-    let (array, rows) = (part.columns(&[&field.column]).await?.pop().flatten(), part.row_count() as usize);
-    let column = Column::new(&field, array.as_ref(), rows)?;
-    let index = tokio::task::spawn_blocking(move || WordIndex::build(analyzer, &column, rows))
-        .await
-        .map_err(Error::internal)?;
-    let bytes = index.bytes();
-    part.keep_derived(&key, Words::Indexed(index.into()), bytes);
+    Words::keep(&part, &key, Some(WordIndex::build(&part, &field).await?), None);
     Ok(())
 }

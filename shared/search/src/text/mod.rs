@@ -1,12 +1,8 @@
-//! Text: how it splits into terms, and how terms are matched.
+//! How terms are matched, in keywords and in text.
 
-mod analyzer;
 mod matcher;
-mod porter;
 mod term;
-mod words;
 
-pub(crate) use analyzer::Analyzer;
 pub(crate) use matcher::TextMatcher;
+pub(crate) use sluicer_text::Analyzer;
 pub(crate) use term::TermTest;
-pub(crate) use words::WordIndex;

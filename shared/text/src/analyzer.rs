@@ -1,11 +1,14 @@
 //! The analyzers: a tokenizer and the few token filters that the built-in ones are made of.
 
+use std::collections::BTreeMap;
+use std::fmt;
 use std::ops::ControlFlow;
 
+use serde_json::Value as Json;
 use sluicer_error::{Error, Result};
 use unicode_segmentation::UnicodeSegmentation;
 
-use super::porter;
+use crate::porter;
 
 /// Longer tokens are cut into pieces of this many characters.
 const MAX_TOKEN_LENGTH: usize = 255;
@@ -20,7 +23,7 @@ enum Tokenizer {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Analyzer {
+pub struct Analyzer {
     tokenizer: Tokenizer,
     lowercase: bool,
     stop_words: bool,
@@ -33,6 +36,12 @@ impl Analyzer {
 
     const fn new(tokenizer: Tokenizer, lowercase: bool) -> Self {
         Self { tokenizer, lowercase, stop_words: false, english: false }
+    }
+
+    /// The analyzer of that name in an index with these settings, or the index's default.
+    pub fn of_index(settings: &BTreeMap<String, Json>, name: Option<&str>) -> Result<Self> {
+        let name = name.unwrap_or("default");
+        Self::named(name, &analyzer_settings(settings, name))
     }
 
     /// `custom` holds the settings under `analysis.analyzer.<name>.`, without that prefix.
@@ -183,6 +192,30 @@ impl Analyzer {
                 Tokenizer::Whitespace => is_java_whitespace(byte.into()),
                 Tokenizer::Keyword => false,
             }
+    }
+}
+
+/// The same for two analyzers only if they make the same terms. Word files store it.
+impl fmt::Display for Analyzer {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { tokenizer, lowercase, stop_words, english } = self;
+        let unicode = (char::UNICODE_VERSION.0, unicode_segmentation::UNICODE_VERSION.0);
+        write!(out, "{tokenizer:?} {lowercase} {stop_words} {english} {unicode:?}")
+    }
+}
+
+/// The settings of an index that define an analyzer, without their common prefix.
+pub fn analyzer_settings<'s>(settings: &'s BTreeMap<String, Json>, name: &str) -> Vec<(&'s str, Vec<&'s str>)> {
+    let prefix = format!("index.analysis.analyzer.{name}.");
+    let from_prefix = settings.range(prefix.clone()..);
+    from_prefix.map_while(|(key, value)| Some((key.strip_prefix(&prefix)?, setting_strings(value)))).collect()
+}
+
+/// Reads a setting that is one string or a list of them.
+pub fn setting_strings(setting: &Json) -> Vec<&str> {
+    match setting {
+        Json::Array(items) => items.iter().filter_map(Json::as_str).collect(),
+        single => single.as_str().into_iter().collect(),
     }
 }
 

@@ -3,7 +3,7 @@
 //! Most objects in a document are small, and a scan beats hashing there. A larger one gets a hash index, so that a
 //! document with many keys still costs linear time.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell, RefMut};
 use std::hash::BuildHasher;
 use std::sync::LazyLock;
 
@@ -27,6 +27,15 @@ pub struct Map<'a>(&'a RefCell<Entries<'a>>);
 struct Entries<'a> {
     pairs: BumpVec<'a, (Value<'a>, Value<'a>)>,
     positions: Option<&'a mut HashTable<u32, &'a Bump>>,
+    /// Forgotten when an entry changes, and when a container is handed out, since that could then change unseen.
+    written: Cell<Option<&'a Written<'a>>>,
+}
+
+/// A map's own JSON.
+pub(crate) struct Written<'a> {
+    pub text: &'a str,
+    /// How deeply it nests.
+    pub levels: usize,
 }
 
 impl<'a> Entries<'a> {
@@ -87,7 +96,23 @@ fn hash_key(key: Value<'_>) -> u64 {
 impl<'a> Map<'a> {
     pub fn with_capacity(arena: &'a Arena, capacity: usize) -> Self {
         let pairs = BumpVec::with_capacity_in(capacity, arena.bump());
-        Self(arena.bump().alloc(RefCell::new(Entries { pairs, positions: None })))
+        Self(arena.bump().alloc(RefCell::new(Entries { pairs, positions: None, written: Cell::new(None) })))
+    }
+
+    pub(crate) fn remember(self, written: &'a Written<'a>) {
+        self.0.borrow().written.set(Some(written));
+    }
+
+    #[inline]
+    pub(crate) fn written(self) -> Option<&'a Written<'a>> {
+        self.0.borrow().written.get()
+    }
+
+    #[inline]
+    fn change(self) -> RefMut<'a, Entries<'a>> {
+        let entries = self.0.borrow_mut();
+        entries.written.set(None);
+        entries
     }
 
     #[inline]
@@ -114,18 +139,23 @@ impl<'a> Map<'a> {
 
     #[inline]
     pub fn entry_at(self, position: usize) -> Option<(Value<'a>, Value<'a>)> {
-        self.0.borrow().pairs.get(position).copied()
+        let entries = self.0.borrow();
+        let entry = *entries.pairs.get(position)?;
+        if matches!(entry.1, Value::List(_) | Value::Map(_)) {
+            entries.written.set(None);
+        }
+        Some(entry)
     }
 
     /// Returns the old value, or `None` and changes nothing if `position` is out of bounds.
     #[inline]
     pub fn set_at(self, position: usize, value: Value<'a>) -> Option<Value<'a>> {
-        self.0.borrow_mut().pairs.get_mut(position).map(|pair| std::mem::replace(&mut pair.1, value))
+        self.change().pairs.get_mut(position).map(|pair| std::mem::replace(&mut pair.1, value))
     }
 
     /// Keeps the order of the others, so it takes linear time. To remove many entries, use [`Map::retain`].
     pub fn remove_at(self, position: usize) -> Option<Value<'a>> {
-        let entries = &mut *self.0.borrow_mut();
+        let entries = &mut *self.change();
         if position >= entries.pairs.len() {
             return None;
         }
@@ -175,7 +205,7 @@ impl<'a> Map<'a> {
     /// Adds an entry whose key the caller knows to be absent.
     #[inline]
     pub fn push_new(self, key: Value<'a>, value: Value<'a>) {
-        self.0.borrow_mut().push(key, value);
+        self.change().push(key, value);
     }
 
     pub fn remove(self, key: &str) -> Option<Value<'a>> {
@@ -188,7 +218,7 @@ impl<'a> Map<'a> {
 
     /// Keeps the entries whose position passes `keep`, which must not use the map.
     pub fn retain(self, mut keep: impl FnMut(usize) -> bool) {
-        let entries = &mut *self.0.borrow_mut();
+        let entries = &mut *self.change();
         let mut positions = 0..;
         entries.pairs.retain(|_| positions.next().is_some_and(&mut keep));
         if let Some(table) = &mut entries.positions {

@@ -50,5 +50,5 @@ pub struct Lookup<'r, 'a> {
     pub shape_relation: &'r str,
 }
 
-/// Rows as the text of JSON objects. Each document parses its own copy, so none can change another's.
+/// Rows as objects that `json::write` wrote. Each document parses its own copy, so none can change another's.
 pub type Rows<'a> = SmallVec<[&'a str; 4]>;

@@ -6,24 +6,24 @@
 mod read;
 mod write;
 
-pub use read::{Source, parse, parse_definition, parse_document, parse_lenient, visit_members};
-pub use write::{to_serde, to_string, write, write_str};
+pub use read::{Source, parse, parse_definition, parse_document, parse_lenient, parse_written, visit_members};
+pub use write::{to_serde, to_string, write, write_double, write_str};
 
-/// The length of the prefix that has no quote, backslash or control character. It tests eight bytes at a time.
-#[inline]
-fn plain_prefix(bytes: &[u8]) -> usize {
+/// The position of the first quote, backslash or control character from `at` on, or else the end. It tests eight
+/// bytes at a time.
+#[inline(always)]
+fn end_of_plain(bytes: &[u8], mut at: usize) -> usize {
     const ONES: u64 = u64::MAX / 255;
-    let below = |word: u64, limit: u64| word.wrapping_sub(ONES * limit) & !word;
-    let (words, rest) = bytes.as_chunks::<8>();
-    for (index, word) in words.iter().enumerate() {
+    let below = |word: u64, limit: u64| word.wrapping_sub(ONES * limit);
+    while let Some(word) = bytes.get(at..at + 8).and_then(<[u8]>::as_array) {
         let word = u64::from_le_bytes(*word);
-        let special = below(word, 0x20) | below(word ^ (ONES * 0x22), 1) | below(word ^ (ONES * 0x5c), 1);
-        let flags = special & (ONES * 0x80);
-        if flags != 0 {
-            return index * 8 + flags.trailing_zeros() as usize / 8;
+        // The second bit turns a quote into a space, and a control character into another.
+        match (below(word ^ (ONES * 0x02), 0x21) | below(word ^ (ONES * 0x5c), 1)) & !word & (ONES * 0x80) {
+            0 => at += 8,
+            flags => return at + flags.trailing_zeros() as usize / 8,
         }
     }
-    words.len() * 8 + rest.iter().take_while(|&&byte| byte >= 0x20 && byte != b'"' && byte != b'\\').count()
+    at + bytes[at..].iter().take_while(|&&byte| byte >= 0x20 && byte != b'"' && byte != b'\\').count()
 }
 
 #[cfg(test)]

@@ -2,8 +2,12 @@
 
 use sluicer_error::{Error, Result};
 
-use super::plain_prefix;
+use super::end_of_plain;
+use crate::map::Written;
 use crate::{Arena, List, MAX_DEPTH, Map, Value};
+
+/// A number with up to this many digits is exact as a double, and so are these. One division then rounds it correctly.
+const POWERS_OF_TEN: [f64; 16] = [1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14, 1e15];
 
 /// A parsed document.
 pub struct Source<'a> {
@@ -15,6 +19,16 @@ pub struct Source<'a> {
 /// Parses any JSON value.
 pub fn parse<'a>(arena: &'a Arena, text: &'a str) -> Result<Value<'a>> {
     Parser::new(arena, text).whole()
+}
+
+/// Parses text that [`super::write`] made. If it is an object that nothing looks into, writing it is a copy.
+pub fn parse_written<'a>(arena: &'a Arena, text: &'a str) -> Result<Value<'a>> {
+    let mut parser = Parser::new(arena, text);
+    let value = parser.whole()?;
+    if let Value::Map(map) = value {
+        map.remember(arena.bump().alloc(Written { text, levels: MAX_DEPTH - parser.least_depth }));
+    }
+    Ok(value)
 }
 
 /// Parses any JSON value. Of two equal keys, the later wins.
@@ -68,11 +82,22 @@ struct Parser<'a> {
     at: usize,
     allow_duplicates: bool,
     saw_comment: bool,
+    /// How many more levels the deepest container so far could have had.
+    least_depth: usize,
+}
+
+/// What passing over a number finds out.
+struct Number {
+    /// All but those of the exponent, as one integer. It wraps around.
+    digits: u64,
+    whole_digits: usize,
+    fraction_digits: usize,
+    has_exponent: bool,
 }
 
 impl<'a> Parser<'a> {
     fn new(arena: &'a Arena, text: &'a str) -> Self {
-        Self { arena, text, at: 0, allow_duplicates: false, saw_comment: false }
+        Self { arena, text, at: 0, allow_duplicates: false, saw_comment: false, least_depth: MAX_DEPTH }
     }
 
     fn whole(&mut self) -> Result<Value<'a>> {
@@ -129,6 +154,7 @@ impl<'a> Parser<'a> {
         found
     }
 
+    #[inline(always)]
     fn value(&mut self, depth: usize) -> Result<Value<'a>> {
         match self.peek_token() {
             Some(b'"') => {
@@ -138,8 +164,8 @@ impl<'a> Parser<'a> {
             Some(b'{' | b'[') if depth == 0 => {
                 Err(self.error(format_args!("Nesting depth exceeds the maximum allowed ({MAX_DEPTH})")))
             }
-            Some(b'{') => self.object(depth - 1),
-            Some(b'[') => self.array(depth - 1),
+            Some(b'{') => self.object(depth - 1).map(Value::Map),
+            Some(b'[') => self.array(depth - 1).map(Value::List),
             Some(b'-' | b'0'..=b'9') => self.number(),
             _ => self.keyword(),
         }
@@ -155,7 +181,8 @@ impl<'a> Parser<'a> {
         Err(self.unexpected("a JSON string, number, array, object, 'null', 'true' or 'false'"))
     }
 
-    fn object(&mut self, depth: usize) -> Result<Value<'a>> {
+    fn object(&mut self, depth: usize) -> Result<Map<'a>> {
+        self.least_depth = self.least_depth.min(depth);
         // Pipelines mostly add to the top level, so leave room there.
         let capacity = if depth + 1 == MAX_DEPTH { 24 } else { 4 };
         let map = Map::with_capacity(self.arena, if self.is_followed_by(b'}') { 0 } else { capacity });
@@ -163,13 +190,14 @@ impl<'a> Parser<'a> {
             Some(_) if !parser.allow_duplicates => Err(parser.error(format_args!("Duplicate field '{key}'"))),
             _ => Ok(()),
         })?;
-        Ok(Value::Map(map))
+        Ok(map)
     }
 
-    fn array(&mut self, depth: usize) -> Result<Value<'a>> {
+    fn array(&mut self, depth: usize) -> Result<List<'a>> {
+        self.least_depth = self.least_depth.min(depth);
         let list = List::with_capacity(self.arena, if self.is_followed_by(b']') { 0 } else { 2 });
         self.items(|parser| parser.value(depth).map(|item| list.push(item)))?;
-        Ok(Value::List(list))
+        Ok(list)
     }
 
     fn is_followed_by(&self, byte: u8) -> bool {
@@ -177,15 +205,22 @@ impl<'a> Parser<'a> {
     }
 
     /// Checks a value, and builds nothing for its objects and arrays.
+    #[inline(always)]
     fn skip(&mut self, depth: usize) -> Result<()> {
         match self.peek_token() {
             Some(b'"') => {
                 self.at += 1;
                 self.string().map(drop)
             }
+            Some(b'-' | b'0'..=b'9') => self.pass_number().map(drop),
+            _ => self.skip_other(depth),
+        }
+    }
+
+    fn skip_other(&mut self, depth: usize) -> Result<()> {
+        match self.peek() {
             Some(b'{') if depth > 0 => self.members(|parser, _| parser.skip(depth - 1)),
             Some(b'[') if depth > 0 => self.items(|parser| parser.skip(depth - 1)),
-            Some(b'-' | b'0'..=b'9') => self.digits_of_number().map(drop),
             _ => self.value(depth).map(drop),
         }
     }
@@ -229,7 +264,7 @@ impl<'a> Parser<'a> {
     #[inline(always)]
     fn plain_run(&mut self) -> &'a str {
         let start = self.at;
-        self.at += plain_prefix(&self.text.as_bytes()[start..]);
+        self.at = end_of_plain(self.text.as_bytes(), start);
         &self.text[start..self.at]
     }
 
@@ -293,41 +328,57 @@ impl<'a> Parser<'a> {
         Ok(decoded)
     }
 
-    fn digits(&mut self) -> Result<()> {
-        let count = self.text.as_bytes()[self.at..].iter().take_while(|byte| byte.is_ascii_digit()).count();
-        self.at += count;
-        if count == 0 { Err(self.unexpected("a digit")) } else { Ok(()) }
+    /// Appends digits to `number`, and returns how many there were.
+    #[inline(always)]
+    fn digits(&mut self, number: &mut u64) -> Result<usize> {
+        let (start, mut end) = (self.at, self.at);
+        while let Some(digit @ b'0'..=b'9') = self.text.as_bytes().get(end) {
+            *number = number.wrapping_mul(10).wrapping_add((digit - b'0').into());
+            end += 1;
+        }
+        self.at = end;
+        if end == start { Err(self.unexpected("a digit")) } else { Ok(end - start) }
     }
 
+    #[inline(always)]
     fn number(&mut self) -> Result<Value<'a>> {
-        let (start, is_integer) = (self.at, self.digits_of_number()?);
-        let literal = &self.text[start..self.at];
+        let (start, sign) = (self.at, if self.peek() == Some(b'-') { -1 } else { 1 });
+        let Number { digits, whole_digits, fraction_digits, has_exponent } = self.pass_number()?;
+        match fraction_digits {
+            _ if has_exponent || whole_digits + fraction_digits >= POWERS_OF_TEN.len() => {
+                self.long_number(&self.text[start..self.at], fraction_digits == 0 && !has_exponent)
+            }
+            0 => Ok(Value::integer(sign * digits as i64)),
+            _ => Ok(Value::Double(sign as f64 * (digits as i64 as f64 / POWERS_OF_TEN[fraction_digits]))),
+        }
+    }
+
+    fn long_number(&self, literal: &'a str, is_integer: bool) -> Result<Value<'a>> {
         if is_integer {
             return Ok(literal.parse().map_or(Value::BigInt(literal), Value::integer));
         }
         literal.parse().map(Value::Double).map_err(|_| self.error(format_args!("Invalid numeric value: {literal}")))
     }
 
-    /// Passes a number, and returns whether it is an integer.
     #[inline(always)]
-    fn digits_of_number(&mut self) -> Result<bool> {
+    fn pass_number(&mut self) -> Result<Number> {
         self.at += usize::from(self.peek() == Some(b'-'));
-        let first_digit = self.at;
-        self.digits()?;
-        if self.at - first_digit > 1 && self.text.as_bytes()[first_digit] == b'0' {
+        let (starts_with_zero, mut digits, mut fraction_digits) = (self.peek() == Some(b'0'), 0, 0);
+        let whole_digits = self.digits(&mut digits)?;
+        if whole_digits > 1 && starts_with_zero {
             return Err(self.error(format_args!("Invalid numeric value: Leading zeroes not allowed")));
         }
-        let integer_end = self.at;
         if self.peek() == Some(b'.') {
             self.at += 1;
-            self.digits()?;
+            fraction_digits = self.digits(&mut digits)?;
         }
-        if matches!(self.peek(), Some(b'e' | b'E')) {
+        let has_exponent = matches!(self.peek(), Some(b'e' | b'E'));
+        if has_exponent {
             self.at += 1;
             self.at += usize::from(matches!(self.peek(), Some(b'+' | b'-')));
-            self.digits()?;
+            self.digits(&mut 0)?;
         }
-        Ok(self.at == integer_end)
+        Ok(Number { digits, whole_digits, fraction_digits, has_exponent })
     }
 
     #[cold]

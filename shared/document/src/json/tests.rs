@@ -2,7 +2,7 @@ use rand::prelude::*;
 use serde_json::{Value as Json, json};
 
 use super::*;
-use crate::{Arena, Value};
+use crate::{Arena, List, MAX_DEPTH, Map, Value};
 
 fn random_json(random: &mut StdRng, depth: u32) -> Json {
     let text = |random: &mut StdRng| -> String {
@@ -94,4 +94,44 @@ fn errors_name_the_place_and_the_cause() {
         let error = parse_document(&Arena::new(), bytes).err().unwrap();
         assert!(error.reason().contains(cause), "{error}");
     }
+}
+
+#[test]
+fn short_numbers_are_read_and_written_as_the_standard_library_does() {
+    let (mut random, arena) = (StdRng::seed_from_u64(9), Arena::new());
+    for _ in 0..20_000 {
+        let [whole, fraction] = [0, 1].map(|least| random.random_range(least..11));
+        let mut digits = |count| random.random_range(0..10_u64.pow(count));
+        let (sign, width) = (["", "-"][digits(1) as usize % 2], fraction as usize);
+        let text = format!("{sign}{}.{:0width$}", digits(whole), digits(fraction));
+        let expected: f64 = text.parse().unwrap();
+        assert_eq!(parse(&arena, arena.str(&text)).unwrap(), Value::Double(expected), "{text}");
+        if crate::java::is_written_plainly(expected) {
+            assert_eq!(to_string(Value::Double(expected)).unwrap(), format!("{expected:?}"));
+        }
+    }
+}
+
+#[test]
+fn an_object_is_written_as_its_text_only_while_that_is_true() {
+    const TEXT: &str = r#"{"a":1,"b":{"c":[2]}}"#;
+    let arena = Arena::new();
+    let fresh = || parse_written(&arena, TEXT).unwrap().as_map().unwrap();
+    let inner_list = |map| Map::get(map, "b").unwrap().as_map().unwrap().get("c").unwrap().as_list().unwrap();
+    let cases: [(&dyn Fn(_), &str); 6] = [
+        (&|_| {}, TEXT),
+        (&|map| inner_list(map).push(Value::Null), r#"{"a":1,"b":{"c":[2,null]}}"#),
+        (&|map: Map| _ = map.insert("a", Value::Null), r#"{"a":null,"b":{"c":[2]}}"#),
+        (&|map: Map| _ = map.insert("d", Value::Null), r#"{"a":1,"b":{"c":[2]},"d":null}"#),
+        (&|map: Map| _ = map.remove("b"), r#"{"a":1}"#),
+        (&|map: Map| map.clear(), "{}"),
+    ];
+    for (change, expected) in cases {
+        let map = fresh();
+        change(map);
+        assert_eq!(to_string(Value::Map(map)).unwrap(), expected);
+    }
+    let wrap = |inner, _| Value::List(List::collect(&arena, [inner]));
+    let within = |lists| to_string((0..lists).fold(Value::Map(fresh()), wrap));
+    assert!(within(MAX_DEPTH - 3).is_ok() && within(MAX_DEPTH - 2).is_err());
 }

@@ -4,10 +4,10 @@ use std::io::Write;
 
 use sluicer_error::{Error, Kind, Result};
 
-use super::plain_prefix;
+use super::end_of_plain;
 use crate::java::is_written_plainly;
 use crate::value::descend;
-use crate::{MAX_DEPTH, Value};
+use crate::{JavaDouble, MAX_DEPTH, Value};
 
 /// Aliases let a small value stand for a huge text, so the writer has its own limit.
 const MAX_BYTES: usize = 100 * 1024 * 1024;
@@ -39,7 +39,7 @@ pub fn write_str(out: &mut Vec<u8>, text: &str) {
     out.reserve(rest.len() + 2);
     out.push(b'"');
     loop {
-        let (plain, tail) = rest.split_at(plain_prefix(rest));
+        let (plain, tail) = rest.split_at(end_of_plain(rest, 0));
         out.extend_from_slice(plain);
         let Some((&special, tail)) = tail.split_first() else { break };
         match special {
@@ -65,12 +65,8 @@ fn write_within(out: &mut Vec<u8>, value: Value<'_>, depth: usize, limit: usize)
         Value::Long(number) => out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes()),
         Value::Date(date) => write_str(out, &date.to_json_text()),
         Value::Char(_) => write_str(out, &value.to_string()),
-        // JSON has no such numbers, and Elasticsearch quotes them.
-        Value::Double(number) if !number.is_finite() => write_str(out, &value.to_string()),
         Value::Float(number) if !number.is_finite() => write_str(out, &value.to_string()),
-        Value::Double(number) if is_written_plainly(number) => {
-            out.extend_from_slice(ryu::Buffer::new().format_finite(number).as_bytes());
-        }
+        Value::Double(number) => write_double(out, number),
         Value::Host(_) => return Err(Error::illegal_argument("a script's own object cannot be written as JSON")),
         Value::List(list) => {
             let depth = descend(depth)?;
@@ -80,6 +76,9 @@ fn write_within(out: &mut Vec<u8>, value: Value<'_>, depth: usize, limit: usize)
                 write_within(out, item, depth, limit)?;
             }
             out.push(b']');
+        }
+        Value::Map(map) if let Some(written) = map.written().filter(|written| written.levels <= depth) => {
+            out.extend_from_slice(written.text.as_bytes());
         }
         Value::Map(map) => {
             let depth = descend(depth)?;
@@ -101,6 +100,38 @@ fn write_within(out: &mut Vec<u8>, value: Value<'_>, depth: usize, limit: usize)
         _ => write!(out, "{value}").map_err(Error::internal)?,
     }
     Ok(())
+}
+
+/// Appends `number` as Java prints it. JSON has no NaN or infinity, and Elasticsearch quotes them.
+pub fn write_double(out: &mut Vec<u8>, number: f64) {
+    match number {
+        _ if is_written_plainly(number) => write_plain_double(out, number),
+        _ if number.is_finite() => out.extend_from_slice(JavaDouble(number).to_string().as_bytes()),
+        _ => write_str(out, &JavaDouble(number).to_string()),
+    }
+}
+
+/// Ryu is slowest on numbers with few decimals, which are the most common. Below 10^7, six decimals make at most 13
+/// digits, and no two such numbers have the same double. So if they give `number` back, they are its shortest form.
+fn write_plain_double(out: &mut Vec<u8>, number: f64) {
+    const MILLION: i64 = 1_000_000;
+    let millionths = (number.abs() * MILLION as f64 + 0.5) as i64;
+    if millionths as f64 / MILLION as f64 != number.abs() {
+        return out.extend_from_slice(ryu::Buffer::new().format_finite(number).as_bytes());
+    }
+    if number.is_sign_negative() {
+        out.push(b'-');
+    }
+    out.extend_from_slice(itoa::Buffer::new().format(millionths / MILLION).as_bytes());
+    out.push(b'.');
+    let mut left = millionths % MILLION;
+    loop {
+        out.push(b'0' + (left * 10 / MILLION) as u8);
+        left = left * 10 % MILLION;
+        if left == 0 {
+            return;
+        }
+    }
 }
 
 #[inline]

@@ -104,7 +104,7 @@ impl Processor for Enrich {
             Err(error) if error.kind() == Kind::Invalid => return Err(error.into()),
             Err(error) => return Err(Stop::Aborted(error)),
         };
-        let parse = |row| json::parse(document.arena, row);
+        let parse = |row| json::parse_written(document.arena, row);
         match rows.as_slice() {
             [] => Ok(()),
             [first, ..] if max_matches == 1 => document.set(target, parse(first)?),

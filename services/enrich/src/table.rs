@@ -166,7 +166,8 @@ impl Table {
         let block = |number| Ok(pb::Block { number, data: Bytes::from_owner(self.block(number)?) });
         Ok(pb::SyncResponse {
             version: Some(version),
-            layout: serde_json::to_string(&(self.maker.schema.fields(), content.layout)).map_err(Error::internal)?,
+            layout: serde_json::to_string(&(FORMAT, self.maker.schema.fields(), content.layout))
+                .map_err(Error::internal)?,
             partial: held.is_some(),
             blocks: numbers.into_iter().map(block).collect::<Result<_>>()?,
         })

@@ -5,8 +5,11 @@
 //! entry: rank u64 | width, key length, place length as varints | key | place | row
 //! ```
 //!
-//! A tag is the low half of an entry's term. Entries are sorted by tag and then best first. No bytes at all are an
-//! empty block. Damaged bytes read as missing entries, never as a panic.
+//! A tag is 16 bits of an entry's term, and then its [`Margins`]. Entries are sorted by those bits and then best first.
+//! No bytes at all are an empty block. Damaged bytes read as missing entries, never as a panic.
+//!
+//! A table is far larger than the processor's caches, so a lookup's time goes into waiting for memory. Hence a slot
+//! says enough to pass over most entries unread, and lines that will be needed are asked for together.
 
 use std::cmp::Reverse;
 
@@ -15,6 +18,8 @@ use sluicer_error::{Error, Result};
 const COUNT_BYTES: usize = 4;
 const SLOT_BYTES: usize = 8;
 const COUNTED_SLOTS: usize = 64;
+const LINE_BYTES: usize = 64;
+const LINES_AHEAD: usize = 5;
 
 /// The rank of entries that are not rows, but signposts to smaller cells of the globe.
 pub(crate) const SIGNPOST: u64 = u64::MAX;
@@ -24,6 +29,45 @@ pub(crate) const SHARED_ROW: &[u8] = b"\xff";
 
 /// Lower is better: the narrowest range, and then the newest row.
 pub(crate) type Order = (u128, Reverse<u64>);
+
+/// How far a shape stays from each side of its cell, in sixteenths. They are zero for other entries.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Margins(u16);
+
+impl Margins {
+    /// Asks for all the entries of a term.
+    pub const WIDEST: Self = Self(u16::MAX);
+    pub const BITS: u32 = 4;
+
+    #[inline]
+    pub fn new(sides: [u16; 4]) -> Self {
+        Self(sides.into_iter().fold(0, |all, side| all << Self::BITS | side))
+    }
+
+    #[inline]
+    fn surround(self, inner: Self) -> bool {
+        [0xf, 0xf0, 0xf00, 0xf000].into_iter().fold(true, |all, side| all & (self.0 & side <= inner.0 & side))
+    }
+
+    /// A term whose low half is the tag.
+    pub fn mark(self, term: u64) -> u64 {
+        term >> u16::BITS << u16::BITS | u64::from(self.0)
+    }
+}
+
+/// The bits of its term that a tag has.
+#[inline]
+fn term_bits(tag: u32) -> u32 {
+    tag >> u16::BITS
+}
+
+/// Starts to load the first cache lines of `bytes`, all at once.
+#[inline]
+pub(crate) fn load_ahead(bytes: &[u8]) {
+    if let Some(last) = bytes.len().checked_sub(1) {
+        std::hint::black_box((0..LINES_AHEAD).fold(0, |all, line| all ^ bytes[last.min(line * LINE_BYTES)]));
+    }
+}
 
 /// One way to reach a row.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -106,16 +150,21 @@ impl<'b> Block<'b> {
         })
     }
 
-    /// The entries of a term, best first, and now and then those of another that has the same tag.
+    /// The entries of a term whose margins surround `asked`, best first. Now and then another term's are among them.
     #[inline]
-    pub fn entries_of(self, term: u64) -> impl Iterator<Item = Entry<'b>> {
-        let is_before = |slot: &[u8; SLOT_BYTES]| tag_and_end(slot).0 < term as u32;
+    pub fn entries_of(self, term: u64, asked: Margins) -> impl Iterator<Item = Entry<'b>> {
+        let wanted = term_bits(term as u32);
+        let is_before = |slot: &[u8; SLOT_BYTES]| term_bits(tag_and_end(slot).0) < wanted;
         // Counting loads its cache lines together, where a binary search would wait for each in turn.
         let first = match self.slots.len() {
             ..=COUNTED_SLOTS => self.slots.iter().filter(|slot| is_before(slot)).count(),
             _ => self.slots.partition_point(is_before),
         };
-        self.entries_from(first).map_while(move |(tag, bytes)| (tag == term as u32).then(|| Entry::read(bytes))?)
+        let own = self.entries_from(first).take_while(move |(tag, _)| term_bits(*tag) == wanted);
+        own.filter(move |(tag, _)| Margins(*tag as u16).surround(asked)).map_while(|(_, bytes)| {
+            load_ahead(bytes);
+            Entry::read(bytes)
+        })
     }
 }
 
@@ -131,7 +180,9 @@ pub(crate) fn pack(mut entries: Vec<(u32, &[u8])>) -> Result<Vec<u8>> {
         return Ok(Vec::new());
     }
     let order = |bytes| Entry::read(bytes).map(|entry| entry.order());
-    entries.sort_unstable_by(|a, b| a.0.cmp(&b.0).then_with(|| (order(a.1), a.1).cmp(&(order(b.1), b.1))));
+    entries.sort_unstable_by(|a, b| {
+        term_bits(a.0).cmp(&term_bits(b.0)).then_with(|| (order(a.1), a).cmp(&(order(b.1), b)))
+    });
     entries.dedup();
     let bytes = entries.iter().map(|(_, entry)| SLOT_BYTES + entry.len()).sum::<usize>();
     if u32::try_from(bytes).is_err() {

@@ -6,7 +6,7 @@ use foldhash::HashSet;
 use sluicer_document::{Arena, List, Map, Value};
 use sluicer_error::Result;
 
-use crate::block::{Block, Entry, SHARED_ROW, SIGNPOST, pack};
+use crate::block::{Block, Entry, Margins, SHARED_ROW, SIGNPOST, pack};
 use crate::geo::{Cell, Extent, Figure};
 use crate::key::{Place, check_key_bytes, collect_at, for_each_item};
 use crate::{Layout, Schema, Terms, range};
@@ -54,7 +54,7 @@ impl Entries {
                     let (level, place) = (span.level(), span.to_bytes());
                     for cell in range::cell(span.low, level)..=range::cell(span.high, level) {
                         let entry = Entry { key, width: ranges.width(span), place: place.as_flattened(), ..entry };
-                        self.push_at(Terms::of(key), level, cell, entry);
+                        self.push_at(Terms::of(key), level, cell, Margins::default(), entry);
                     }
                 }
             }
@@ -64,8 +64,9 @@ impl Entries {
                 let cells: Vec<_> =
                     if figure.is_empty() { Vec::new() } else { Extent::homes(shape.bounds()).collect() };
                 let entry = self.share(entry, &keys, cells.len(), shape.0.len())?;
-                for (key, cell) in keys.iter().flat_map(|key| cells.iter().map(move |cell| (key, *cell))) {
-                    self.push_at(Terms::of(key), cell.level, cell.number(), Entry { key, place: shape.0, ..entry });
+                for (key, (cell, margins)) in keys.iter().flat_map(|key| cells.iter().map(move |cell| (key, *cell))) {
+                    let entry = Entry { key, place: shape.0, ..entry };
+                    self.push_at(Terms::of(key), cell.level, cell.number(), margins, entry);
                     self.signpost(Terms::of(key), cell);
                 }
             }
@@ -94,13 +95,17 @@ impl Entries {
         }
     }
 
-    fn push_at(&mut self, terms: Terms, level: u32, cell: u128, entry: Entry<'_>) {
+    fn push_at(&mut self, terms: Terms, level: u32, cell: u128, margins: Margins, entry: Entry<'_>) {
         self.levels |= 1 << level;
-        self.push(terms.cell(level, cell), entry);
+        self.push_within(terms.cell(level, cell), margins, entry);
     }
 
     fn push(&mut self, term: u64, entry: Entry<'_>) {
-        self.records.extend(term.to_le_bytes());
+        self.push_within(term, Margins::default(), entry);
+    }
+
+    fn push_within(&mut self, term: u64, margins: Margins, entry: Entry<'_>) {
+        self.records.extend(margins.mark(term).to_le_bytes());
         self.records.extend([0; 4]);
         let start = self.records.len();
         entry.write(&mut self.records);

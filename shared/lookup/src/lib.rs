@@ -23,7 +23,7 @@ pub use key::{KeyField, Schema};
 pub use search::{Hit, Hits, MAX_MATCHES, Question};
 
 /// Changes whenever blocks that were written earlier can no longer be read.
-pub const FORMAT: u32 = 1;
+pub const FORMAT: u32 = 2;
 
 /// The cells of each level are this many bits longer than those below.
 const LEVEL_BITS: u32 = 2;

@@ -6,7 +6,7 @@ use sluicer_document::{Arena, Value};
 use sluicer_error::{Error, Result};
 use smallvec::SmallVec;
 
-use crate::block::{Block, Entry, Order, SHARED_ROW, SIGNPOST};
+use crate::block::{Block, Entry, Margins, Order, SHARED_ROW, SIGNPOST, load_ahead};
 use crate::geo::{Cell, Extent, Figure, Geometry};
 use crate::key::{Place, check_combinations, for_each_item};
 use crate::range::{self, Ranges};
@@ -14,6 +14,9 @@ use crate::{Layout, Relation, Schema, Terms};
 
 /// The most rows that a lookup may ask for.
 pub const MAX_MATCHES: usize = 128;
+
+/// How many levels of ranges have their blocks read together, although the first may settle the lookup.
+const LEVELS_AT_ONCE: usize = 4;
 
 pub struct Question<'q, 'a> {
     /// One for each field of the key. Any may be a list, and then any of its items may match.
@@ -72,7 +75,9 @@ impl Schema {
         let (keys, last) = (self.keys(arena, values)?, values[values.len() - 1]);
         let mut search = Search { layout, read, max_matches, hits: Hits::new() };
         match &self.place {
-            Place::None => keys.iter().try_for_each(|key| search.probe(Terms::of(key).exact(), key, &|_| true))?,
+            Place::None => {
+                keys.iter().try_for_each(|key| search.probe(Terms::of(key).exact(), Margins::WIDEST, key, &|_| true))?
+            }
             Place::Range(ranges) => {
                 let mut points = SmallVec::<[u128; 2]>::new();
                 for_each_item(last, &|_| false, &mut |item| {
@@ -105,12 +110,15 @@ struct Search<'l, R, B> {
 
 impl<R: Fn(u32) -> Result<B>, B: AsRef<[u8]> + Clone> Search<'_, R, B> {
     fn ranges_around(&mut self, ranges: &Ranges, key: &[u8], point: u128) -> Result<()> {
-        let terms = Terms::of(key);
-        for level in self.layout.levels() {
-            if self.bar().is_some_and(|(width, _)| width < ranges.least_width(level)) {
-                break;
+        let (terms, mut levels) = (Terms::of(key), self.layout.levels().peekable());
+        while levels.peek().is_some_and(|level| self.bar().is_none_or(|(width, _)| width >= ranges.least_width(*level)))
+        {
+            let next: [_; LEVELS_AT_ONCE] =
+                std::array::from_fn(|_| levels.next().map(|level| terms.cell(level, range::cell(point, level))));
+            for opened in next.map(|term| term.map(|term| (term, self.block_of(term)))) {
+                let Some((term, block)) = opened else { break };
+                self.look_in(&block?, term, Margins::WIDEST, key, &|place| range::contains(place, point));
             }
-            self.probe(terms.cell(level, range::cell(point, level)), key, &|place| range::contains(place, point))?;
         }
         Ok(())
     }
@@ -126,8 +134,8 @@ impl<R: Fn(u32) -> Result<B>, B: AsRef<[u8]> + Clone> Search<'_, R, B> {
                 self.descend(Cell::ROOT, extent, key, &fits)?;
                 continue;
             }
-            for cell in self.layout.levels().filter_map(|level| extent.cells(level).next()) {
-                self.probe(terms.cell(cell.level, cell.number()), key, &fits)?;
+            for (cell, margins) in self.layout.levels().map(|level| extent.first_cell(level)) {
+                self.probe(terms.cell(cell.level, cell.number()), margins, key, &fits)?;
             }
         }
         Ok(())
@@ -135,10 +143,10 @@ impl<R: Fn(u32) -> Result<B>, B: AsRef<[u8]> + Clone> Search<'_, R, B> {
 
     fn descend(&mut self, cell: Cell, extent: Extent, key: &[u8], fits: &impl Fn(&[u8]) -> bool) -> Result<()> {
         let terms = Terms::of(key);
-        self.probe(terms.cell(cell.level, cell.number()), key, fits)?;
-        let block = (self.read)(self.layout.block_of(terms.signposts(cell)))?;
-        let signposts =
-            Block::new(block.as_ref()).entries_of(terms.signposts(cell)).filter(|entry| entry.rank == SIGNPOST);
+        self.probe(terms.cell(cell.level, cell.number()), Margins::WIDEST, key, fits)?;
+        let block = self.block_of(terms.signposts(cell))?;
+        let entries = Block::new(block.as_ref()).entries_of(terms.signposts(cell), Margins::WIDEST);
+        let signposts = entries.filter(|entry| entry.rank == SIGNPOST);
         let children = signposts.filter_map(|signpost| cell.child(*signpost.place.first()?));
         children.filter(|child| extent.overlaps(*child)).try_for_each(|child| self.descend(child, extent, key, fits))
     }
@@ -154,14 +162,22 @@ impl<R: Fn(u32) -> Result<B>, B: AsRef<[u8]> + Clone> Search<'_, R, B> {
     }
 
     #[inline]
-    fn probe(&mut self, term: u64, key: &[u8], fits: &impl Fn(&[u8]) -> bool) -> Result<()> {
-        let block = (self.read)(self.layout.block_of(term))?;
-        for entry in Block::new(block.as_ref()).entries_of(term) {
-            if !self.offer(&block, entry, key, fits) {
+    fn block_of(&self, term: u64) -> Result<B> {
+        (self.read)(self.layout.block_of(term)).inspect(|block| load_ahead(block.as_ref()))
+    }
+
+    #[inline]
+    fn probe(&mut self, term: u64, asked: Margins, key: &[u8], fits: &impl Fn(&[u8]) -> bool) -> Result<()> {
+        self.block_of(term).map(|block| self.look_in(&block, term, asked, key, fits))
+    }
+
+    #[inline]
+    fn look_in(&mut self, block: &B, term: u64, asked: Margins, key: &[u8], fits: &impl Fn(&[u8]) -> bool) {
+        for entry in Block::new(block.as_ref()).entries_of(term, asked) {
+            if !self.offer(block, entry, key, fits) {
                 break;
             }
         }
-        Ok(())
     }
 
     #[inline]
@@ -169,8 +185,9 @@ impl<R: Fn(u32) -> Result<B>, B: AsRef<[u8]> + Clone> Search<'_, R, B> {
         for hit in self.hits.iter_mut().filter(|hit| hit.start == hit.end) {
             let (term, Reverse(rank)) = (Terms::row(hit.order.1.0), hit.order.1);
             let block = (self.read)(self.layout.block_of(term))?;
-            let shared =
-                Block::new(block.as_ref()).entries_of(term).find(|entry| (entry.rank, entry.key) == (rank, SHARED_ROW));
+            let shared = Block::new(block.as_ref())
+                .entries_of(term, Margins::WIDEST)
+                .find(|entry| (entry.rank, entry.key) == (rank, SHARED_ROW));
             *hit = Hit::new(hit.order, &block, shared.ok_or_else(damaged)?.row);
         }
         Ok(())

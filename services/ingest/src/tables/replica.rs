@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicU64;
 
 use sluicer_document::Arena;
 use sluicer_error::{Error, Kind, Result};
-use sluicer_lookup::{Layout, Question, Schema};
+use sluicer_lookup::{FORMAT, Layout, Question, Schema};
 use sluicer_pipeline::Rows;
 use sluicer_proto::internal::enrich::v1::table_service_client::TableServiceClient;
 use sluicer_proto::internal::enrich::v1::{SyncRequest, SyncResponse, Version};
@@ -45,7 +45,9 @@ impl Replica {
         if response.layout.is_empty() {
             return Ok(Self { version, held: None });
         }
-        let (fields, layout): (_, Layout) = serde_json::from_str(&response.layout).map_err(Error::internal)?;
+        let Ok((FORMAT, fields, layout)) = serde_json::from_str::<(_, _, Layout)>(&response.layout) else {
+            return Err(Error::unavailable("the enrich node keeps its tables in the format of another version"));
+        };
         let kept = previous.and_then(|previous| previous.held.as_ref()).filter(|_| response.partial);
         let mut blocks = kept.map(|held| held.blocks.clone()).unwrap_or_default();
         blocks.resize(layout.blocks() as usize, Arc::default());

@@ -5,6 +5,7 @@
 //! that lead to each cell that has shapes.
 
 use super::shape::{Bounds, TOLERANCE};
+use crate::block::Margins;
 use crate::{LEVEL_BITS, level_for};
 
 const ROOT_LEVEL: u32 = 9;
@@ -60,20 +61,35 @@ impl Extent {
     }
 
     /// The cells that a shape with these bounds is filed under.
-    pub fn homes(bounds: Bounds) -> impl Iterator<Item = Cell> {
+    pub fn homes(bounds: Bounds) -> impl Iterator<Item = (Cell, Margins)> {
         let extent = Self::of(bounds.grown(TOLERANCE));
         extent.cells(level_for((extent.east - extent.west).max(extent.north - extent.south) as u128).min(ROOT_LEVEL))
     }
 
-    #[inline]
-    pub fn cells(self, level: u32) -> impl Iterator<Item = Cell> {
+    /// Each with the margins that the extent leaves in it.
+    fn cells(self, level: u32) -> impl Iterator<Item = (Cell, Margins)> {
         let shift = LEVEL_BITS * level;
-        let around = COLUMNS >> shift;
-        let columns = (self.west >> shift..=self.east >> shift).take(around as usize);
-        columns.flat_map(move |column| {
-            let column = (column & (around - 1)) as u32;
-            (self.south >> shift..=self.north >> shift).map(move |row| Cell { level, column, row: row as u32 })
+        // An extent that comes round to its first column again counts as the whole turn.
+        let goes_round = (self.east >> shift) - (self.west >> shift) >= COLUMNS >> shift;
+        let extent = if goes_round { Self { west: 0, east: COLUMNS - 1, ..self } } else { self };
+        (extent.west >> shift..=extent.east >> shift).flat_map(move |column| {
+            (extent.south >> shift..=extent.north >> shift).map(move |row| extent.in_cell(level, column, row))
         })
+    }
+
+    /// The first of [`Self::cells`], and a point's only one.
+    #[inline]
+    pub fn first_cell(self, level: u32) -> (Cell, Margins) {
+        self.in_cell(level, self.west >> (LEVEL_BITS * level), self.south >> (LEVEL_BITS * level))
+    }
+
+    #[inline]
+    fn in_cell(self, level: u32, column: i64, row: i64) -> (Cell, Margins) {
+        let shift = LEVEL_BITS * level;
+        let (west, south, last) = (column << shift, row << shift, (1 << shift) - 1);
+        let gaps = [self.west - west, self.south - south, west + last - self.east, south + last - self.north];
+        let margins = Margins::new(gaps.map(|gap| (gap.max(0) << Margins::BITS >> shift) as u16));
+        (Cell { level, column: (column & ((COLUMNS >> shift) - 1)) as u32, row: row as u32 }, margins)
     }
 
     pub fn overlaps(self, cell: Cell) -> bool {

@@ -14,7 +14,7 @@ use arrow::array::{ArrayRef, BinaryArray, RecordBatch, UInt32Array};
 use arrow::buffer::Buffer;
 use arrow::compute::take_record_batch;
 use arrow::datatypes::{Field as ArrowField, Schema};
-use sluicer_document::{Arena, Map, Value, json};
+use sluicer_document::{Arena, Map, Value, json, same_key};
 use sluicer_error::{Error, Result};
 
 use crate::batch::record_batch;
@@ -92,10 +92,12 @@ impl BatchBuilder {
 
     fn reserve_from_sample(&mut self) {
         // The first rows may be far larger than the rest, so the guess has a bound.
-        let times = (self.expected_rows / SAMPLE_ROWS * 9 / 8).min(LARGEST_RESERVATION / self.sources.len().max(1));
+        let bytes = self.sources.len() + self.attached.iter().map(|(_, values)| values.text_bytes()).sum::<usize>();
+        let times = (self.expected_rows / SAMPLE_ROWS * 9 / 8).min(LARGEST_RESERVATION / bytes.max(1));
         self.sources.reserve(self.sources.len() * times);
         self.ids.reserve_times(times);
         self.columns.reserve_times(times);
+        self.attached.iter_mut().for_each(|(_, values)| values.reserve_times(times));
     }
 
     /// The mapping with the fields that the rows so far have added.
@@ -139,7 +141,7 @@ impl BatchBuilder {
     pub fn attach(&mut self, values: &[(&str, Stored<'_>)]) {
         let Some(row) = self.shards.len().checked_sub(1) else { return };
         for (name, value) in values {
-            let place = self.attached.iter().position(|(own, _)| own == name).unwrap_or_else(|| {
+            let place = self.attached.iter().position(|(own, _)| same_key(own, name)).unwrap_or_else(|| {
                 self.attached.push(((*name).into(), ColumnBuilder::new(value.kind())));
                 self.attached.len() - 1
             });

@@ -69,6 +69,10 @@ pub(super) enum Shortcut {
     },
     /// Any 32-bit integer.
     Integer(Place),
+    /// Any 64-bit integer.
+    Long(Place),
+    /// Any finite double.
+    Double(Place),
 }
 
 pub(super) struct Sink {
@@ -179,7 +183,9 @@ impl Routes {
                 let longest = sinks.iter().filter_map(|sink| sink.field.ignore_above).min().unwrap_or(usize::MAX);
                 Shortcut::Text { place, longest }
             }
-            Some(place) if matches!(field.field_type, FieldType::Long | FieldType::Integer) => Shortcut::Integer(place),
+            Some(place) if field.field_type == FieldType::Integer => Shortcut::Integer(place),
+            Some(place) if field.field_type == FieldType::Long => Shortcut::Long(place),
+            Some(place) if field.field_type == FieldType::Double => Shortcut::Double(place),
             _ => Shortcut::None,
         };
         self.leaves.push(Leaf { sinks, shortcut });

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use sluicer_document::{Arena, MAX_DEPTH, Map, Value};
+use sluicer_document::{Arena, List, MAX_DEPTH, Map, Value};
 use sluicer_error::{Error, Result};
 
 use super::columns::Place;
@@ -53,12 +53,13 @@ impl<'a> Walk<'_, 'a> {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn member(&mut self, key: usize, text: &'a str, value: Value<'a>) -> Result<()> {
         match (self.batch.routes.target(key), value) {
             (Target::Ignored, _) => Ok(()),
-            (Target::Leaf(leaf), Value::List(_)) => self.deeper(|walk| walk.leaf_list(leaf, key, text, value)),
-            (Target::Leaf(leaf), _) => self.leaf(leaf, value),
+            (Target::Leaf(leaf), Value::List(list)) => self.deeper(|walk| walk.leaf_list(leaf, key, text, list)),
+            (Target::Leaf(leaf), _) if self.take_shortcut(leaf, value) => Ok(()),
+            (Target::Leaf(leaf), _) => self.any_leaf(leaf, value),
             (target, _) => self.deeper(|walk| walk.other_member(target, key, text, value)),
         }
     }
@@ -76,6 +77,7 @@ impl<'a> Walk<'_, 'a> {
         outcome
     }
 
+    #[inline(never)]
     fn other_member(&mut self, target: Target, key: usize, text: &'a str, value: Value<'a>) -> Result<()> {
         match (target, value) {
             (Target::Object(object), Value::Map(map)) => self.object(object, map),
@@ -184,30 +186,42 @@ impl<'a> Walk<'_, 'a> {
         Err(Error::invalid(DOCUMENT_PARSING, problem))
     }
 
-    fn leaf_list(&mut self, leaf: usize, key: usize, text: &'a str, value: Value<'a>) -> Result<()> {
-        let Value::List(list) = value else { return Ok(()) };
-        let is_point = self.batch.routes.leaves[leaf].sinks[0].field.field_type == FieldType::GeoPoint;
-        if is_point && list.get(0).and_then(Value::as_f64).is_some() {
-            return self.leaf(leaf, value);
-        }
-        list.iter().try_for_each(|item| self.member(key, text, item))
-    }
-
-    #[inline]
-    fn leaf(&mut self, leaf: usize, value: Value<'a>) -> Result<()> {
+    fn leaf_list(&mut self, leaf: usize, key: usize, text: &'a str, list: List<'a>) -> Result<()> {
         let route = &self.batch.routes.leaves[leaf];
-        match (value, route.shortcut) {
-            (Value::Str(text), Shortcut::Text { place, longest }) if text.len() <= longest => {
-                self.batch.columns.push(place, &Stored::Text(text.into()));
+        let is_point =
+            matches!(route.shortcut, Shortcut::None) && route.sinks[0].field.field_type == FieldType::GeoPoint;
+        if is_point && list.get(0).and_then(Value::as_f64).is_some() {
+            return self.any_leaf(leaf, Value::List(list));
+        }
+        for item in list.iter() {
+            if !self.take_shortcut(leaf, item) {
+                self.member(key, text, item)?;
             }
-            (Value::Int(number), Shortcut::Integer(place)) => {
-                self.batch.columns.push(place, &Stored::Long(number.into()))
-            }
-            _ => return self.any_leaf(leaf, value),
         }
         Ok(())
     }
 
+    /// Returns false if the value needs more than one push.
+    #[inline(always)]
+    fn take_shortcut(&mut self, leaf: usize, value: Value<'a>) -> bool {
+        let columns = &mut self.batch.columns;
+        match (value, self.batch.routes.leaves[leaf].shortcut) {
+            (Value::Str(text), Shortcut::Text { place, longest }) if text.len() <= longest => {
+                columns.push(place, &Stored::Text(text.into()));
+            }
+            (Value::Int(number), Shortcut::Integer(place) | Shortcut::Long(place)) => {
+                columns.push(place, &Stored::Long(number.into()))
+            }
+            (Value::Long(number), Shortcut::Long(place)) => columns.push(place, &Stored::Long(number)),
+            (Value::Double(number), Shortcut::Double(place)) if number.is_finite() => {
+                columns.push(place, &Stored::Double(number));
+            }
+            _ => return false,
+        }
+        true
+    }
+
+    #[inline(never)]
     fn any_leaf(&mut self, leaf: usize, value: Value<'a>) -> Result<()> {
         for sink in 0..self.batch.routes.leaves[leaf].sinks.len() {
             let Err(cause) = self.store(leaf, sink, value) else { continue };

@@ -79,6 +79,10 @@ impl ColumnBuilder {
         }
     }
 
+    pub(crate) fn text_bytes(&self) -> usize {
+        if let Data::Text { bytes, .. } = &self.data { bytes.len() } else { 0 }
+    }
+
     /// Names the child that the value just pushed belongs to.
     pub(crate) fn push_owner(&mut self, child: u32) {
         self.owners.push(child);

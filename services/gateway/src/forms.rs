@@ -82,7 +82,8 @@ impl Headings {
             *bytes += rest.len().min(piece.len());
             *bytes
         });
-        self.tail = rest[rest.len().saturating_sub(self.marks[self.next_mark].len() - 1)..].into();
+        let kept = rest.len().min(self.marks[self.next_mark].len() - 1);
+        self.tail.drain(..self.tail.len() - kept);
         let too_long = || format!("the heading of a part is longer than the limit of {} KB", MAX_HEADING_BYTES >> 10);
         if held > MAX_HEADING_BYTES { Err(Error::illegal_argument(too_long())) } else { Ok(()) }
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{
     Array, ArrayBuilder, ArrayRef, AsArray, BinaryArray, BinaryBuilder, BooleanArray, BooleanBuilder, Float32Array,
-    Float64Array, Float64Builder, Int64Array, Int64Builder, LargeBinaryBuilder, LargeStringArray, ListArray,
+    Float64Array, Float64Builder, Int64Array, Int64Builder, LargeStringArray, ListArray, NullBufferBuilder,
     StringArray, StringBuilder,
 };
 use datafusion::arrow::buffer::{NullBuffer, OffsetBuffer};
@@ -27,7 +27,9 @@ pub(crate) fn convert(array: &ArrayRef, wanted: &DataType) -> Result<ArrayRef> {
     }
     let (cells, mut converted) = (Cells::new(array)?, Builder::new(wanted));
     for row in 0..array.len() {
-        converted.push(&cells.get(row).into_type(wanted).map_err(into_plan)?);
+        let mut value = cells.get(row);
+        value.convert_to(wanted).map_err(into_plan)?;
+        converted.push(&value);
     }
     converted.finish(wanted)
 }
@@ -72,6 +74,7 @@ impl Cells {
         Ok(Self { nulls: array.logical_nulls(), values })
     }
 
+    #[inline]
     pub fn get(&self, row: usize) -> Value<'_> {
         match &self.values {
             _ if self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) => Value::Null,
@@ -101,7 +104,7 @@ pub(super) enum Builder {
     Double(Float64Builder),
     Text(StringBuilder),
     Bytes(BinaryBuilder),
-    Json(LargeBinaryBuilder, Vec<u8>),
+    Json { text: Vec<u8>, offsets: Vec<i64>, valid: NullBufferBuilder },
     List { item: FieldRef, items: Box<Builder>, lengths: Vec<Option<usize>> },
 }
 
@@ -114,13 +117,14 @@ impl Builder {
             DataType::List(item) => {
                 Self::List { item: item.clone(), items: Box::new(Self::new(item.data_type())), lengths: Vec::new() }
             }
-            own if *own == ANY => Self::Json(LargeBinaryBuilder::new(), Vec::new()),
+            own if *own == ANY => Self::Json { text: Vec::new(), offsets: vec![0], valid: NullBufferBuilder::new(0) },
             own if own.is_integer() => Self::Long(Int64Builder::new()),
             own if own.is_floating() => Self::Double(Float64Builder::new()),
             _ => Self::Text(StringBuilder::new()),
         }
     }
 
+    #[inline]
     pub fn push(&mut self, value: &Value<'_>) {
         match (self, value) {
             (Self::Boolean(flags), _) => flags.append_option(value.whole().map(|flag| flag != 0)),
@@ -131,11 +135,12 @@ impl Builder {
             (Self::Text(texts), _) => texts.append_null(),
             (Self::Bytes(all), Value::Bytes(bytes)) => all.append_value(bytes),
             (Self::Bytes(all), _) => all.append_null(),
-            (Self::Json(texts, _), Value::Null) => texts.append_null(),
-            (Self::Json(texts, scratch), _) => {
-                scratch.clear();
-                value.write_json(scratch);
-                texts.append_value(scratch);
+            (Self::Json { text, offsets, valid }, _) => {
+                if !value.is_null() {
+                    value.write_json(text);
+                }
+                offsets.push(text.len() as i64);
+                valid.append(!value.is_null());
             }
             (Self::List { items, lengths, .. }, Value::List(values)) => {
                 values.iter().for_each(|value| items.push(value));
@@ -146,6 +151,7 @@ impl Builder {
     }
 
     /// About how much has been pushed.
+    #[inline]
     pub fn bytes(&self) -> usize {
         match self {
             Self::Boolean(flags) => flags.len(),
@@ -153,7 +159,7 @@ impl Builder {
             Self::Double(numbers) => 8 * numbers.len(),
             Self::Text(texts) => texts.values_slice().len() + 4 * texts.len(),
             Self::Bytes(bytes) => bytes.values_slice().len() + 4 * bytes.len(),
-            Self::Json(texts, _) => texts.values_slice().len(),
+            Self::Json { text, .. } => text.len(),
             Self::List { items, .. } => items.bytes(),
         }
     }
@@ -166,7 +172,9 @@ impl Builder {
             Self::Double(mut numbers) => Arc::new(numbers.finish()),
             Self::Text(mut texts) => Arc::new(texts.finish()),
             Self::Bytes(mut bytes) => Arc::new(bytes.finish()),
-            Self::Json(mut texts, _) => Arc::new(LargeStringArray::try_from_binary(texts.finish())?),
+            Self::Json { text, offsets, mut valid } => {
+                Arc::new(LargeStringArray::try_new(OffsetBuffer::new(offsets.into()), text.into(), valid.finish())?)
+            }
             Self::List { item, items, lengths } => {
                 let offsets = OffsetBuffer::from_lengths(lengths.iter().map(|length| length.unwrap_or(0)));
                 let (values, nulls) = (items.finish(item.data_type())?, lengths.iter().map(Option::is_some).collect());

@@ -94,7 +94,7 @@ impl Function {
             for (value, (cells, _)) in values.iter_mut().zip(args).filter(|(_, (_, varies))| *varies) {
                 *value = cells.get(row);
             }
-            let result = match self.spec.sees_nulls || !values.iter().any(Value::is_null) {
+            let mut result = match self.spec.sees_nulls || !values.iter().any(Value::is_null) {
                 true => body(Row {
                     variant: self.variant,
                     is_ingestion: self.is_ingestion,
@@ -103,10 +103,15 @@ impl Function {
                 }),
                 false => Ok(Value::Null),
             };
-            match (result.and_then(|value| value.into_type(output)), numbers.and_then(|own| own.get(row).whole())) {
-                (Ok(value), _) => built.push(&value),
-                (Err(cause), Some(number)) => failures.push((number as usize, self.blame(&cause))),
-                (Err(cause), None) => return Err(into_plan(self.blame(&cause))),
+            let pushed = match &mut result {
+                Ok(value) => value.convert_to(output).map(|()| built.push(value)),
+                Err(cause) => Err(cause.clone()),
+            };
+            if let Err(cause) = pushed {
+                match numbers.and_then(|own| own.get(row).whole()) {
+                    Some(number) => failures.push((number as usize, self.blame(&cause))),
+                    None => return Err(into_plan(self.blame(&cause))),
+                }
             }
             check_batch(self.shown, built.bytes())?;
         }
@@ -126,6 +131,7 @@ pub(crate) fn lowered_function(name: &str) -> Option<ScalarUDF> {
     Some(Function::named(own, false)?.with_output(output.parse().ok()?).into())
 }
 
+#[inline]
 pub(super) fn check_batch(function: &str, bytes: usize) -> Result<()> {
     let problem = || format!("[{function}] would make more than [{MAX_BATCH_BYTES}] bytes at once");
     if bytes > MAX_BATCH_BYTES { Err(into_plan(too_much_memory(problem()))) } else { Ok(()) }

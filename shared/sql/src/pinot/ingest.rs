@@ -8,16 +8,16 @@ use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef, UInt32Typ
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, DataFusionError, Result as PlanResult, ScalarValue};
 use datafusion::execution::{SessionState, SessionStateBuilder};
-use datafusion::logical_expr::{Expr, ExprSchemable, ident, lit};
+use datafusion::logical_expr::{ColumnarValue, Expr, ident, lit};
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::sql::sqlparser::ast;
 use sluicer_error::{Error, Result};
 use sluicer_pattern::abbreviate;
 use sluicer_table::{Compiler, Evaluated, Expression};
 
-use super::columns::cast;
-use super::function::Failures;
-use super::lower::{ROW_NUMBER, convert, lower};
+use super::columns::{cast, convert};
+use super::function::{Failures, check_batch};
+use super::lower::{ROW_NUMBER, lower};
 use super::spell::{called, spell};
 use super::types::ANY;
 use crate::error::{from_plan, verification};
@@ -36,8 +36,7 @@ impl Compiler for Transforms {
         spell(&mut tree)?;
         let expr = plan(&tree, &mut inputs)?;
         let schema = schema_of(inputs.len())?;
-        let as_json = convert(expr.clone(), &expr.get_type(&schema).map_err(from_plan)?, &ANY, true);
-        let physical = STATE.create_physical_expr(as_json, &schema).map_err(from_plan)?;
+        let physical = STATE.create_physical_expr(expr, &schema).map_err(from_plan)?;
         Ok(Arc::new(Compiled { inputs, schema: schema.inner().clone(), physical }))
     }
 }
@@ -121,7 +120,7 @@ impl Compiled {
         let (mut batch, mut is_good, mut failures) = (all.clone(), vec![true; rows], Vec::new());
         let mut values = loop {
             match self.physical.evaluate(&batch) {
-                Ok(values) => break cast(&values.into_array(batch.num_rows())?, &DataType::Utf8)?,
+                Ok(values) => break as_cells(values, batch.num_rows())?,
                 Err(error) => failures.extend(failed_rows(&error).map(<[_]>::to_vec).ok_or(error)?),
             }
             failures.iter().for_each(|(row, _)| is_good[*row] = false);
@@ -136,6 +135,13 @@ impl Compiled {
         }
         Ok(Evaluated { values: values.as_string().clone(), failures })
     }
+}
+
+fn as_cells(values: ColumnarValue, rows: usize) -> PlanResult<ArrayRef> {
+    if let ColumnarValue::Scalar(constant) = &values {
+        check_batch("a constant", constant.size().saturating_mul(rows))?;
+    }
+    cast(&convert(&values.into_array(rows)?, &ANY)?, &DataType::Utf8)
 }
 
 fn failed_rows(error: &DataFusionError) -> Option<&[(usize, Error)]> {

@@ -8,6 +8,7 @@ use std::rc::Rc;
 
 use datafusion::arrow::datatypes::DataType;
 use sluicer_datetime::Zone;
+use sluicer_document::same_key;
 use sluicer_error::Result;
 
 use super::lower::Call;
@@ -144,8 +145,12 @@ impl<'a> Row<'a> {
         self.args.get(at).is_some_and(|own| !own.is_null())
     }
 
+    #[inline]
     pub fn text(self, at: usize) -> Result<Cow<'a, str>> {
-        self.value(at).into_text()
+        match self.args.get(at) {
+            Some(Value::Text(text)) => Ok(Cow::Borrowed(text)),
+            _ => self.value(at).into_text(),
+        }
     }
 
     pub fn text_or(self, at: usize, absent: &'a str) -> Result<Cow<'a, str>> {
@@ -184,10 +189,11 @@ impl<'a> Row<'a> {
     }
 
     /// Compiles an argument, unless the row before had the same.
+    #[inline]
     pub fn compile<T: 'static>(self, at: usize, compile: impl FnOnce(&str) -> Result<T>) -> Result<Rc<T>> {
         let (text, slot) = (self.text(at)?, &mut self.compiled.borrow_mut()[at]);
         if let Some(known) =
-            slot.as_ref().filter(|(last, _)| *last == text).and_then(|(_, own)| own.clone().downcast().ok())
+            slot.as_ref().filter(|(last, _)| same_key(last, &text)).and_then(|(_, own)| own.clone().downcast().ok())
         {
             return Ok(known);
         }

@@ -6,7 +6,7 @@ use std::fmt;
 
 use datafusion::arrow::datatypes::DataType;
 use sluicer_datetime::{DateFormat, ParseDefaults, Zone, ZonedDateTime};
-use sluicer_document::json::write_str;
+use sluicer_document::json::{write_double, write_str};
 use sluicer_document::{JavaDouble, JavaFloat, parse_java_decimal};
 use sluicer_error::{Error, Result};
 use sluicer_pattern::abbreviate;
@@ -40,6 +40,7 @@ pub(super) enum Value<'a> {
 
 impl<'a> Value<'a> {
     /// `text` is valid JSON without surrounding space.
+    #[inline]
     pub fn from_json(text: &'a str) -> Self {
         match text.as_bytes().first() {
             None | Some(b'n') => Self::Null,
@@ -73,6 +74,7 @@ impl<'a> Value<'a> {
     }
 
     /// The value, if it is a whole number or the text of one.
+    #[inline]
     pub fn whole(&self) -> Option<i64> {
         match self {
             Self::Long(number) | Self::Timestamp(number) => Some(*number),
@@ -89,6 +91,7 @@ impl<'a> Value<'a> {
     }
 
     /// A fraction is cut off.
+    #[inline]
     pub fn long(&self) -> Result<i64> {
         self.whole().map(Ok).unwrap_or_else(|| {
             let number = self.double()?;
@@ -96,6 +99,7 @@ impl<'a> Value<'a> {
         })
     }
 
+    #[inline]
     pub fn double(&self) -> Result<f64> {
         let number = match self {
             Self::Double(number) => Some(*number),
@@ -163,6 +167,19 @@ impl<'a> Value<'a> {
         matches!(self, Self::List(_)) || matches!(self, Self::Json(text) if text.starts_with('['))
     }
 
+    /// As [`Self::into_type`]. Most values have the type already, and then they are not even moved.
+    #[inline]
+    pub fn convert_to(&mut self, wanted: &DataType) -> Result<()> {
+        match (&*self, wanted) {
+            (Self::Long(_), DataType::Int64)
+            | (Self::Double(_), DataType::Float64)
+            | (Self::Text(_), DataType::Utf8)
+            | (_, &ANY) => {}
+            _ => *self = std::mem::take(self).into_type(wanted)?,
+        }
+        Ok(())
+    }
+
     /// The value as a column of that type holds it.
     pub fn into_type(self, wanted: &DataType) -> Result<Self> {
         Ok(match wanted {
@@ -225,6 +242,7 @@ impl<'a> Value<'a> {
             Self::Long(number) | Self::Timestamp(number) => {
                 out.extend_from_slice(itoa::Buffer::new().format(*number).as_bytes());
             }
+            Self::Double(number) => write_double(out, *number),
             Self::Text(text) => write_str(out, text),
             Self::List(items) => {
                 out.push(b'[');
@@ -238,9 +256,7 @@ impl<'a> Value<'a> {
                 let text = other.borrowed().into_text().unwrap_or_default();
                 match other {
                     Self::Bytes(_) => write_str(out, &text),
-                    Self::Float(_) | Self::Double(_) if !other.double().is_ok_and(f64::is_finite) => {
-                        write_str(out, &text)
-                    }
+                    Self::Float(number) if !number.is_finite() => write_str(out, &text),
                     _ => out.extend_from_slice(text.as_bytes()),
                 }
             }

@@ -29,6 +29,9 @@ pub struct Row<'a> {
     pub cells: &'a mut [&'a str],
 }
 
+/// By slot, the cells of all rows, for the next function that reads them.
+type Gathered = BTreeMap<usize, StringArray>;
+
 #[inline]
 pub fn cell(value: &str) -> &str {
     if value == "null" { "" } else { value }
@@ -77,7 +80,16 @@ impl<'a> Frame<'a> {
         (self.flaws.into_values().collect(), self.counts)
     }
 
-    pub fn apply(&mut self, operation: &Operation) -> Result<()> {
+    pub fn apply_all(&mut self, operations: &[Operation]) -> Result<()> {
+        let mut gathered = Gathered::new();
+        for operation in operations {
+            self.apply(operation, &mut gathered)?;
+            gathered.remove(&operation.target);
+        }
+        Ok(())
+    }
+
+    fn apply(&mut self, operation: &Operation, gathered: &mut Gathered) -> Result<()> {
         let (target, mut rows) = (operation.target, (0..self.rows.len()).collect::<Vec<_>>());
         let column = &self.slots.names[target];
         let function = match &operation.work {
@@ -90,7 +102,7 @@ impl<'a> Frame<'a> {
                 function
             }
         };
-        let values = self.evaluate(function, &rows, Some(target))?;
+        let values = self.evaluate(function, &rows, Some(target), gathered)?;
         for (row, value) in rows.into_iter().zip(&values) {
             match value {
                 Some(value) => self.rows[row].cells[target] = cell(self.arena.str(value)),
@@ -119,17 +131,27 @@ impl<'a> Frame<'a> {
 
     /// Gives the input of each row that it drops. A row on which the filter fails is kept.
     pub fn drop_where(&mut self, filter: &Function) -> Result<Vec<usize>> {
-        let verdicts = self.evaluate(filter, &(0..self.rows.len()).collect::<Vec<_>>(), None)?;
+        let verdicts = self.evaluate(filter, &(0..self.rows.len()).collect::<Vec<_>>(), None, &mut Gathered::new())?;
         let mut verdicts = verdicts.iter().map(|verdict| matches!(verdict, Some("true" | "\"true\"")));
         Ok(self.rows.extract_if(.., |_| verdicts.next() == Some(true)).map(|row| row.input).collect())
     }
 
     /// `target` is `None` for the filter.
-    fn evaluate(&mut self, function: &Function, rows: &[usize], target: Option<usize>) -> Result<StringArray> {
+    fn evaluate(
+        &mut self,
+        function: &Function,
+        rows: &[usize],
+        target: Option<usize>,
+        gathered: &mut Gathered,
+    ) -> Result<StringArray> {
         if rows.is_empty() {
             return Ok(StringArray::new_null(0));
         }
-        let inputs: Vec<_> = function.inputs.iter().map(|slot| self.gather(*slot, rows)).collect();
+        let input = |&slot: &usize| match rows.len() == self.rows.len() {
+            true => gathered.entry(slot).or_insert_with(|| self.gather(slot, rows)).clone(),
+            false => self.gather(slot, rows),
+        };
+        let inputs: Vec<_> = function.inputs.iter().map(input).collect();
         let evaluated = function.expression.evaluate(&inputs, rows.len())?;
         let column = target.map(|slot| &*self.slots.names[slot]);
         for (place, cause) in evaluated.failures {

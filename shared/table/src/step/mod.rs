@@ -104,11 +104,11 @@ impl Step {
     fn transform<'a>(&'a self, arena: &'a Arena, inputs: &[&'a str], columns: Option<&[usize]>) -> Result<Frame<'a>> {
         let mut frame = Frame::read(arena, &self.plan.slots, inputs, self.table.config.continues_on_error());
         frame.watched = columns.map(|columns| self.plan.needed_for(columns));
-        self.plan.before_flattening.iter().try_for_each(|operation| frame.apply(operation))?;
+        frame.apply_all(&self.plan.before_flattening)?;
         if let Some(flattener) = &self.plan.flattener {
             flattener.apply(&mut frame)?;
         }
-        self.plan.after_flattening.iter().try_for_each(|operation| frame.apply(operation))?;
+        frame.apply_all(&self.plan.after_flattening)?;
         Ok(frame)
     }
 }

@@ -55,6 +55,7 @@ pub(super) const SPECS: &[Spec] = &[
 ];
 
 /// A number or a boolean has nothing in it, and neither has null.
+#[inline]
 fn document(row: Row<'_>) -> Result<&str> {
     match &row.args[0] {
         Value::Json(text) => Ok(text),
@@ -65,7 +66,8 @@ fn document(row: Row<'_>) -> Result<&str> {
 }
 
 fn read(row: Row<'_>) -> Result<Value<'_>> {
-    row.compile(1, Path::parse)?.read(document(row)?).map(|found| if row.has(0) { found } else { Value::Null })
+    let path = row.compile(1, Path::parse)?;
+    if row.has(0) { path.read(document(row)?) } else { Ok(Value::Null) }
 }
 
 /// Text that is not JSON has nothing at any path.

@@ -95,6 +95,7 @@ fn next_token(bytes: &[u8], from: usize) -> Option<usize> {
     Some(from + bytes.get(from..)?.iter().position(|byte| !matches!(byte, b',' | b':' | ..=b' '))?)
 }
 
+#[inline]
 fn end_of_value(bytes: &[u8], start: usize) -> usize {
     let ends_scalar = |byte: &u8| matches!(byte, b'}' | b']' | b',' | ..=b' ');
     match bytes[start] {
@@ -104,57 +105,73 @@ fn end_of_value(bytes: &[u8], start: usize) -> usize {
     }
 }
 
+/// Takes a word at a time, and stops only at the brackets that are outside strings.
 fn end_of_container(bytes: &[u8], opening: usize) -> usize {
-    // Square brackets differ from curly ones in this one bit.
-    let marks =
-        |word| places_of(b'"', word) | places_of(b'{', word | (ONES << 5)) | places_of(b'}', word | (ONES << 5));
-    let (mut at, mut depth) = (opening + 1, 1_usize);
-    while let Some(found) = first_of(marks, bytes, at) {
-        at = found + 1;
-        match bytes[found] {
-            b'"' => at = end_of_string(bytes, found),
-            b'{' | b'[' => depth += 1,
-            _ if depth == 1 => return at,
-            _ => depth -= 1,
+    let (mut at, mut depth, mut in_string) = (opening + 1, 1_usize, 0);
+    while at < bytes.len() {
+        let word = word_at(bytes, at);
+        // A word ends early at a backslash, and the next starts after the escaped byte.
+        let backslashes = places_of(b'\\', word);
+        let before_backslash = backslashes.wrapping_sub(1) & !backslashes;
+        // Multiplying gives each byte the sum of those up to it.
+        let inside = ((places_of(b'"', word) & before_backslash) >> 7 ^ in_string).wrapping_mul(ONES) << 7;
+        // Square brackets differ from curly ones in this one bit.
+        let curly = word | (ONES << 5);
+        let mut brackets = (places_of(b'{', curly) | places_of(b'}', curly)) & before_backslash & !inside;
+        while brackets != 0 {
+            let found = at + first_place(brackets);
+            depth = if matches!(bytes[found], b'{' | b'[') { depth + 1 } else { depth - 1 };
+            if depth == 0 {
+                return found + 1;
+            }
+            brackets &= brackets - 1;
+        }
+        in_string = inside >> 63;
+        if backslashes == 0 {
+            at += 8;
+        } else {
+            std::hint::cold_path();
+            at += first_place(backslashes) + 2;
         }
     }
     bytes.len()
 }
 
-#[inline]
+/// Most strings are too short to pay for a call to `memchr`.
+#[inline(always)]
 fn end_of_string(bytes: &[u8], quote: usize) -> usize {
     let mut at = quote + 1;
-    while let Some(found) = first_of(|word| places_of(b'"', word) | places_of(b'\\', word), bytes, at) {
-        if bytes[found] == b'"' {
-            return found + 1;
+    while at < bytes.len() {
+        let word = word_at(bytes, at);
+        match places_of(b'"', word) | places_of(b'\\', word) {
+            0 => at += 8,
+            places if bytes[at + first_place(places)] == b'"' => return at + first_place(places) + 1,
+            places => at += first_place(places) + 2,
         }
-        at = found + 2;
     }
     bytes.len()
 }
 
-/// Sets the high bit of the first of a word's bytes that is `wanted`, and perhaps of later ones.
-#[inline]
-fn places_of(wanted: u8, word: u64) -> u64 {
-    let others = word ^ (ONES * u64::from(wanted));
-    others.wrapping_sub(ONES) & !others & (ONES << 7)
+/// Eight bytes, with zeros past the end.
+#[inline(always)]
+fn word_at(bytes: &[u8], at: usize) -> u64 {
+    match bytes[at..].first_chunk() {
+        Some(word) => u64::from_le_bytes(*word),
+        None => bytes[at..].iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte)),
+    }
 }
 
-/// Searches a word at a time. Most tokens are too short to pay for a call to `memchr`.
-#[inline]
-fn first_of(places: impl Fn(u64) -> u64, bytes: &[u8], from: usize) -> Option<usize> {
-    let (words, rest) = bytes.get(from..)?.as_chunks::<8>();
-    let last = || rest.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte));
-    let find = |(number, word): (usize, u64)| {
-        let found = places(word);
-        (found != 0).then(|| from + 8 * number + found.trailing_zeros() as usize / 8)
-    };
-    words
-        .iter()
-        .map(|word| u64::from_le_bytes(*word))
-        .enumerate()
-        .find_map(find)
-        .or_else(|| find((words.len(), last())))
+/// Sets the high bit of each of a word's bytes that is `wanted`.
+#[inline(always)]
+fn places_of(wanted: u8, word: u64) -> u64 {
+    const LOW_BITS: u64 = ONES * 0x7f;
+    let others = word ^ (ONES * u64::from(wanted));
+    !(((others & LOW_BITS) + LOW_BITS) | others | LOW_BITS)
+}
+
+#[inline(always)]
+fn first_place(places: u64) -> usize {
+    places.trailing_zeros() as usize / 8
 }
 
 pub(in crate::pinot) fn unquote(quoted: &str) -> Cow<'_, str> {

@@ -226,11 +226,17 @@ fn a_run_that_fails_leaves_every_output_as_it_was() {
     for (task, told) in [
         ("derive: {x: id + 1}", "overflow"),
         ("aggregate: {columns: {x: sum(id)}}", "too large"),
+        ("derive: {x: sum(id) OVER ()}", "too large"),
         ("write: {index: i, id: who}", "an id of its own"),
     ] {
         project.set_tasks(&format!("a: {{from: orders, {task}}}"));
         assert_has(&project.call("run").unwrap_err(), &["w.yaml:4:", told]);
     }
+
+    let rows = String::from_iter((0..20_000).map(|id| format!("{id},ed,,\n")));
+    project.write("data/b.csv", &format!("id,who,day,price\n{rows}"));
+    project.set_tasks("a: {from: orders, derive: {x: cardinality(array_agg(id) OVER (ORDER BY id))}}");
+    assert_has(&project.call("run").unwrap_err(), &["w.yaml:4:", "more memory than it may use"]);
 }
 
 #[test]

@@ -56,12 +56,12 @@ pub(crate) fn base_state() -> SessionState {
     scalar.push(functions::histogram());
     scalar.extend(functions::checked_operators());
     let mut aggregates = SessionStateDefaults::default_aggregate_functions();
-    aggregates.retain(|function| function.name() != "sum");
-    aggregates.push(functions::sum());
+    aggregates.retain(|function| !matches!(function.name(), "sum" | "avg"));
+    aggregates.extend([functions::sum(), functions::average()]);
     SessionStateBuilder::new()
         .with_config(config)
         .with_expr_planners(SessionStateDefaults::default_expr_planners())
-        .with_scalar_functions(scalar.into_iter().map(functions::keep_integers).collect())
+        .with_scalar_functions(scalar.into_iter().map(functions::keep_integers).map(functions::keep_instants).collect())
         .with_higher_order_functions(SessionStateDefaults::default_higher_order_functions())
         .with_aggregate_functions(aggregates)
         .with_window_functions(SessionStateDefaults::default_window_functions())

@@ -8,6 +8,7 @@ use datafusion::arrow::array::{AsArray, RecordBatch};
 use datafusion::arrow::datatypes::Int64Type;
 use datafusion::execution::memory_pool::{GreedyMemoryPool, MemoryPool};
 use futures::{StreamExt, TryStreamExt};
+use sluicer_datetime::Zone;
 use sluicer_error::{Error, Result};
 use tempfile::TempDir;
 
@@ -225,6 +226,16 @@ async fn integers_and_decimals_never_wrap_around() {
         "SELECT sum(n) OVER (ORDER BY i ROWS 1 PRECEDING) FROM @",
         "SELECT sum(CAST(abs(n) AS BIGINT UNSIGNED)) FROM @",
         "SELECT sum(CAST(abs(n) AS DECIMAL(38, 19))) FROM @",
+        "SELECT 1 << 64",
+        "SELECT 1 << (60 + i) FROM @",
+        "SELECT n << 1 FROM @ WHERE n < 0",
+        "SELECT CAST(i AS INT) << CAST(31 AS INT) FROM @",
+        "SELECT sum(INTERVAL '2000000000 months') FROM @",
+        "SELECT sum(INTERVAL '-2000000000 days') FROM @ GROUP BY i % 2",
+        "SELECT sum(INTERVAL '2000000 hours') OVER (ORDER BY i ROWS 1 PRECEDING) FROM @",
+        "SELECT sum(arrow_cast('2000000000 days', 'Interval(DayTime)')) FROM @",
+        "SELECT to_timestamp(n) FROM @",
+        "SELECT to_timestamp(1e15)",
     ] {
         let error = small.refusal(&text.replace('@', EXTREMES)).await;
         assert!(error.reason().to_lowercase().contains("overflow"), "{text}: {error:?}");
@@ -248,7 +259,43 @@ async fn a_result_that_fits_is_exact_whatever_its_terms_pass_through() {
         (&windowed("sum(DISTINCT i / 2 + 1)", "1 PRECEDING"), &[1, 1, 3, 2]),
         ("SELECT coalesce(-i * 2, 1) AS x FROM @ GROUP BY ROLLUP (-i * 2) ORDER BY x", &[-6, -4, -2, 0, 1]),
         ("SELECT CAST(sum(CAST(n AS DECIMAL(38, 0))) - 9223372036854775807 AS LONG) FROM @ WHERE n > 0", &[most - 1]),
+        ("SELECT -1 << (60 + i) FROM @ ORDER BY i", &[-1 << 60, -1 << 61, -1 << 62, i64::MIN]),
+        ("SELECT (n >> (62 + i)) + (0 << 200) FROM @ ORDER BY i", &[1, 0, -1, -1]),
+        ("SELECT CAST((CAST(1 AS UNSIGNED_LONG) << CAST(63 AS UNSIGNED_LONG)) / 2 AS LONG)", &[1 << 62]),
+        (
+            "SELECT CAST(sum(CASE WHEN n > 0 THEN INTERVAL '2000000000 months 1 day' ELSE INTERVAL '-2000000000 months' END) \
+             = INTERVAL '2 days' AS LONG) FROM @",
+            &[1],
+        ),
+        (
+            "SELECT CAST(avg(arrow_cast(n, 'Duration(Second)')) AS LONG) FROM @ GROUP BY n > 0 ORDER BY 1",
+            &[1 - most, most - 1],
+        ),
+        (
+            "SELECT CAST(mean(arrow_cast(n, 'Duration(Second)')) OVER (ORDER BY i ROWS 1 PRECEDING) AS LONG) FROM @ ORDER BY i",
+            &[most, most - 1, 0, 1 - most],
+        ),
     ] {
         assert_eq!(small.numbers(&text.replace('@', EXTREMES)).await, expected, "{text}");
+    }
+    assert!(small.refusal("SELECT 8 >> -1").await.reason().contains("cannot shift by [-1] bits"));
+}
+
+#[tokio::test]
+async fn to_timestamp_gives_the_same_instant_in_any_zone() {
+    let small = Small::new();
+    for (call, seconds) in [
+        ("to_timestamp(60)", 60),
+        ("to_timestamp(value + 60)", 60),
+        ("to_timestamp(value + 60.25)", 60),
+        ("to_timestamp_seconds(value + 60)", 60),
+        ("to_timestamp('1970-01-01T01:0' || value || ':00+01:00')", 0),
+        ("to_timestamp_millis('1970-01-01 09:0' || value || ':07')", 7),
+        ("to_timestamp_micros('1970 1 1 9:' || value, '%Y %m %d %H:%M')", 0),
+    ] {
+        let text = format!("SELECT to_unixtime({call}), {call} FROM range(1)");
+        let request = Request { text, zone: Some(Zone::parse("Asia/Tokyo").unwrap()), ..Request::default() };
+        let rows = small.execute(request).await.unwrap().batches.try_next().await.unwrap().unwrap();
+        assert_eq!(rows.column(0).as_primitive::<Int64Type>().values(), &[seconds], "{call}");
     }
 }

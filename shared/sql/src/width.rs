@@ -9,7 +9,7 @@ use std::sync::Arc;
 use datafusion::arrow::array::{Array, AsArray, RecordBatch};
 use datafusion::arrow::datatypes::{DataType, FieldRef};
 use datafusion::common::Result;
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::Column;
@@ -22,7 +22,7 @@ use futures::StreamExt;
 
 use crate::error::{into_plan, too_much_memory};
 use crate::table::IndexScanExec;
-use crate::window::{CountWindowExec, functions_of, makes_variable_values};
+use crate::window::{count_windows, functions_of, makes_variable_values};
 
 /// For a join over computed text or arrays, whose width nothing tells beforehand.
 const CAUTIOUS_ROWS: usize = 512;
@@ -69,9 +69,6 @@ fn may_widen(node: &Arc<dyn ExecutionPlan>) -> bool {
 /// Refuses a row that would take more than `bytes` if it filled a batch, and counts what windows hold.
 pub(crate) fn check_copied_rows(plan: Arc<dyn ExecutionPlan>, bytes: usize) -> Result<Arc<dyn ExecutionPlan>> {
     let wrap = |node: Arc<dyn ExecutionPlan>| {
-        if !functions_of(&*node).is_empty() {
-            return Ok(Transformed::yes(Arc::new(CountWindowExec::new(node)) as _));
-        }
         let lists = node.downcast_ref::<UnnestExec>().map_or(&[][..], UnnestExec::list_column_indices);
         let unnested: Arc<[usize]> = lists.iter().map(|list| list.index_in_input_schema).collect();
         let check = |input| Arc::new(CheckWidthExec { input, unnested: unnested.clone(), bytes }) as _;
@@ -79,7 +76,7 @@ pub(crate) fn check_copied_rows(plan: Arc<dyn ExecutionPlan>, bytes: usize) -> R
             Ok(if copies_rows(&node, &input) { Transformed::yes(check(input)) } else { Transformed::no(input) })
         })
     };
-    plan.transform_up(wrap).data()
+    count_windows(plan.transform_up(wrap)?.data)
 }
 
 #[derive(Clone, Debug)]

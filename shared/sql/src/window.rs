@@ -36,6 +36,14 @@ pub(crate) fn functions_of(node: &dyn ExecutionPlan) -> &[Arc<dyn WindowExpr>] {
     node.downcast_ref::<WindowAggExec>().map(WindowAggExec::window_expr).or_else(bounded).unwrap_or_default()
 }
 
+pub(crate) fn count_windows(plan: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
+    let wrap = |node: Arc<dyn ExecutionPlan>| match functions_of(&*node).is_empty() {
+        true => Ok(Transformed::no(node)),
+        false => Ok(Transformed::yes(Arc::new(CountWindowExec::new(node)) as _)),
+    };
+    Ok(plan.transform_up(wrap)?.data)
+}
+
 pub(crate) fn makes_variable_values(function: &Arc<dyn WindowExpr>) -> bool {
     function.field().is_ok_and(|field| is_variable(field.data_type()))
 }

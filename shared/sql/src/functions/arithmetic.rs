@@ -2,14 +2,16 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, AsArray};
+use datafusion::arrow::array::{ArrayRef, AsArray, PrimitiveArray, downcast_integer_array};
 use datafusion::arrow::compute::kernels::numeric;
+use datafusion::arrow::compute::try_binary;
 use datafusion::arrow::datatypes::{
-    DataType, Decimal32Type, Decimal64Type, Decimal128Type, Decimal256Type, DecimalType, Field, FieldRef,
+    ArrowPrimitiveType, DataType, Decimal32Type, Decimal64Type, Decimal128Type, Decimal256Type, DecimalType, Field,
+    FieldRef,
 };
 use datafusion::arrow::error::ArrowError;
 use datafusion::common::tree_node::Transformed;
-use datafusion::common::{DFSchema, DataFusionError, Result, ScalarValue};
+use datafusion::common::{DFSchema, DataFusionError, Result, ScalarValue, exec_err};
 use datafusion::config::ConfigOptions;
 use datafusion::logical_expr::binary::BinaryTypeCoercer;
 use datafusion::logical_expr::expr_rewriter::FunctionRewrite;
@@ -30,9 +32,13 @@ enum Operation {
     Subtract,
     Multiply,
     Negate,
+    ShiftLeft,
+    ShiftRight,
 }
 
 impl Operation {
+    const BINARY: [Self; 5] = [Self::Add, Self::Subtract, Self::Multiply, Self::ShiftLeft, Self::ShiftRight];
+
     fn function(self) -> Arc<ScalarUDF> {
         let terms = if self == Self::Negate { 1 } else { 2 };
         Arc::new(Checked(self, Signature::any(terms, Volatility::Immutable)).into())
@@ -43,12 +49,14 @@ impl Operation {
             Self::Add => Operator::Plus,
             Self::Subtract | Self::Negate => Operator::Minus,
             Self::Multiply => Operator::Multiply,
+            Self::ShiftLeft => Operator::BitwiseShiftLeft,
+            Self::ShiftRight => Operator::BitwiseShiftRight,
         }
     }
 }
 
-pub(crate) fn checked_operators() -> [Arc<ScalarUDF>; 4] {
-    [Operation::Add, Operation::Subtract, Operation::Multiply, Operation::Negate].map(Operation::function)
+pub(crate) fn checked_operators() -> impl Iterator<Item = Arc<ScalarUDF>> {
+    Operation::BINARY.into_iter().chain([Operation::Negate]).map(Operation::function)
 }
 
 /// Runs once the types are final, and before constants are worked out.
@@ -58,12 +66,11 @@ pub(crate) struct CheckArithmetic;
 impl CheckArithmetic {
     pub fn apply(mut expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
         let (operation, terms) = match &mut expr {
-            Expr::BinaryExpr(BinaryExpr { left, op: Operator::Plus, right }) => (Operation::Add, vec![left, right]),
-            Expr::BinaryExpr(BinaryExpr { left, op: Operator::Minus, right }) => {
-                (Operation::Subtract, vec![left, right])
-            }
-            Expr::BinaryExpr(BinaryExpr { left, op: Operator::Multiply, right }) => {
-                (Operation::Multiply, vec![left, right])
+            Expr::BinaryExpr(BinaryExpr { left, op, right }) => {
+                match Operation::BINARY.into_iter().find(|own| own.operator() == *op) {
+                    Some(operation) => (operation, vec![left, right]),
+                    None => return Transformed::no(expr),
+                }
             }
             Expr::Negative(term) => (Operation::Negate, vec![term]),
             _ => return Transformed::no(expr),
@@ -101,6 +108,23 @@ pub(super) fn within_precision(values: ArrayRef) -> Result<ArrayRef, ArrowError>
     checked.map(|()| values).map_err(|cause| ArrowError::ArithmeticOverflow(cause.to_string()))
 }
 
+/// Multiplies or divides by a power of two, and rounds down. DataFusion would take the count modulo the type's bits.
+fn shift<T>(direction: Operation, values: &PrimitiveArray<T>, counts: &PrimitiveArray<T>) -> Result<ColumnarValue>
+where
+    T: ArrowPrimitiveType<Native: Into<i128> + TryFrom<i128>>,
+{
+    let shifted = try_binary::<_, _, _, T>(values, counts, |value, count| {
+        let (value, count): (i128, i128) = (value.into(), count.into());
+        let exact = match direction {
+            _ if count < 0 => return Err(ArrowError::ComputeError(format!("cannot shift by [{count}] bits"))),
+            Operation::ShiftLeft => value.checked_mul(1 << count.min(64)),
+            _ => Some(value >> count.min(64)),
+        };
+        exact.and_then(|exact| exact.try_into().ok()).ok_or_else(|| ArrowError::ArithmeticOverflow(String::new()))
+    });
+    Ok(ColumnarValue::Array(Arc::new(shifted?)))
+}
+
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Checked(Operation, Signature);
 
@@ -110,6 +134,14 @@ impl Checked {
             (Operation::Add, _) => numeric::add,
             (Operation::Subtract, _) => numeric::sub,
             (Operation::Multiply, _) => numeric::mul,
+            (Operation::ShiftLeft | Operation::ShiftRight, _) => {
+                let terms = ColumnarValue::values_to_arrays(terms)?;
+                let (values, counts) = (&terms[0], &terms[1]);
+                return downcast_integer_array!(
+                    (values, counts) => shift(self.0, values, counts),
+                    _ => exec_err!("only integers can be shifted")
+                );
+            }
             (Operation::Negate, ColumnarValue::Array(values)) => return Ok(numeric::neg(values)?.into()),
             (Operation::Negate, ColumnarValue::Scalar(value)) => {
                 return Ok(ScalarValue::try_from_array(&numeric::neg(&value.to_array()?)?, 0)?.into());
@@ -126,6 +158,8 @@ impl ScalarUDFImpl for Checked {
             Operation::Subtract => "$subtract",
             Operation::Multiply => "$multiply",
             Operation::Negate => "$negate",
+            Operation::ShiftLeft => "$shift_left",
+            Operation::ShiftRight => "$shift_right",
         }
     }
 

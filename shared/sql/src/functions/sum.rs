@@ -17,10 +17,11 @@ use datafusion::arrow::compute::{not, nullif, prep_null_mask_filter};
 use datafusion::arrow::datatypes::{
     ArrowPrimitiveType, DataType, Decimal32Type, Decimal64Type, Decimal128Type, Decimal256Type,
     DurationMicrosecondType, DurationMillisecondType, DurationNanosecondType, DurationSecondType, Field, FieldRef,
-    Float64Type, Int64Type, TimeUnit, UInt64Type, i256,
+    Float64Type, Int64Type, IntervalDayTime, IntervalDayTimeType, IntervalMonthDayNano, IntervalMonthDayNanoType,
+    IntervalUnit, IntervalYearMonthType, TimeUnit, UInt64Type, i256,
 };
 use datafusion::common::utils::SingleRowListArrayBuilder;
-use datafusion::common::{Result, ScalarValue};
+use datafusion::common::{Result, ScalarValue, not_impl_err};
 use datafusion::functions_aggregate::sum::Sum as Plain;
 use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
 use datafusion::logical_expr::utils::AggregateOrderSensitivity;
@@ -36,12 +37,12 @@ pub(crate) fn sum() -> Arc<AggregateUDF> {
     Arc::new(AggregateUDF::new_from_impl(Sum(Plain::new())))
 }
 
-/// Leaves to DataFusion only the sums of intervals.
+/// Leaves to DataFusion only the choice of types.
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Sum(Plain);
 
-fn summing(data_type: &DataType) -> Option<&'static dyn Summing> {
-    Some(match data_type {
+fn summing(data_type: &DataType) -> Result<&'static dyn Summing> {
+    Ok(match data_type {
         DataType::Float64 => &Of::<Float64Type>(PhantomData),
         DataType::Int64 => &Of::<Int64Type>(PhantomData),
         DataType::UInt64 => &Of::<UInt64Type>(PhantomData),
@@ -53,7 +54,10 @@ fn summing(data_type: &DataType) -> Option<&'static dyn Summing> {
         DataType::Duration(TimeUnit::Millisecond) => &Of::<DurationMillisecondType>(PhantomData),
         DataType::Duration(TimeUnit::Microsecond) => &Of::<DurationMicrosecondType>(PhantomData),
         DataType::Duration(TimeUnit::Nanosecond) => &Of::<DurationNanosecondType>(PhantomData),
-        _ => return None,
+        DataType::Interval(IntervalUnit::YearMonth) => &Of::<IntervalYearMonthType>(PhantomData),
+        DataType::Interval(IntervalUnit::DayTime) => &Of::<IntervalDayTimeType>(PhantomData),
+        DataType::Interval(IntervalUnit::MonthDayNano) => &Of::<IntervalMonthDayNanoType>(PhantomData),
+        other => return not_impl_err!("values of the type {other} have no sum"),
     })
 }
 
@@ -71,7 +75,7 @@ impl AggregateUDFImpl for Sum {
     }
 
     fn state_fields(&self, args: StateFieldsArgs) -> Result<Vec<FieldRef>> {
-        if args.is_distinct || summing(args.return_type()).is_none() {
+        if args.is_distinct {
             return self.0.state_fields(args);
         }
         let field = |part| Field::new(format!("{}[{part}]", args.name), args.return_type().clone(), true).into();
@@ -87,12 +91,7 @@ impl AggregateUDFImpl for Sum {
     }
 
     fn accumulator(&self, args: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
-        summing(args.return_type()).map_or_else(|| self.0.accumulator(args.clone()), |own| Ok(own.single(&args)))
-    }
-
-    fn create_sliding_accumulator(&self, args: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
-        let plain = || self.0.create_sliding_accumulator(args.clone());
-        summing(args.return_type()).map_or_else(plain, |own| Ok(own.single(&args)))
+        Ok(summing(args.return_type())?.single(&args))
     }
 
     fn groups_accumulator_supported(&self, args: AccumulatorArgs) -> bool {
@@ -100,8 +99,7 @@ impl AggregateUDFImpl for Sum {
     }
 
     fn create_groups_accumulator(&self, args: AccumulatorArgs) -> Result<Box<dyn GroupsAccumulator>> {
-        let plain = || self.0.create_groups_accumulator(args.clone());
-        summing(args.return_type()).map_or_else(plain, |own| Ok(own.grouped(&args)))
+        Ok(summing(args.return_type())?.grouped(&args))
     }
 }
 
@@ -168,6 +166,22 @@ impl Whole for i64 {}
 impl Whole for u64 {}
 impl Whole for i128 {}
 impl Whole for i256 {}
+
+/// Each part of an interval is a sum of its own.
+impl Whole for IntervalDayTime {
+    fn wraps(before: Self, term: Self, after: Self) -> Self {
+        let wraps = |part: fn(Self) -> i32| i32::wraps(part(before), part(term), part(after));
+        Self::new(wraps(|own| own.days), wraps(|own| own.milliseconds))
+    }
+}
+
+impl Whole for IntervalMonthDayNano {
+    fn wraps(before: Self, term: Self, after: Self) -> Self {
+        let wraps = |part: fn(Self) -> i32| i32::wraps(part(before), part(term), part(after));
+        let nanoseconds = i64::wraps(before.nanoseconds, term.nanoseconds, after.nanoseconds);
+        Self::new(wraps(|own| own.months), wraps(|own| own.days), nanoseconds)
+    }
+}
 
 impl<W: Whole> Term for W {
     type Key = W;

@@ -22,6 +22,7 @@ use super::outlet::{Port, Reader};
 use super::share::{Portion, decode};
 use super::{Job, shape, types};
 use crate::error::from_plan;
+use crate::window::count_windows;
 
 const MAX_JOINED_FILTERS: usize = 16;
 
@@ -223,7 +224,8 @@ impl Arranger<'_> {
 
     async fn physical(&self, plan: LogicalPlan) -> PlanResult<Physical> {
         let Node { planner, runtime, .. } = self.node;
-        planner.physical(planner.optimize(plan)?, runtime.clone()).await
+        let (plan, context) = planner.physical(planner.optimize(plan)?, runtime.clone()).await?;
+        Ok((count_windows(plan)?, context))
     }
 
     fn describe(&self) -> WorkflowTask {

@@ -4,6 +4,7 @@ import base64
 import json
 import os
 import runpy
+import signal
 import ssl
 import subprocess
 import threading
@@ -106,7 +107,7 @@ def test_indices_and_documents_from_opensearch(peer, server):
     assert "Stored 0 definitions" in again
     for name in ("moved-orders", "moved-log", "moved-big"):
         assert documents(server, name) == documents(peer, name) != []
-    # The settings that were suspended are back, and the templates apply.
+    # The block and the final pipeline apply to other writes, and so do the templates.
     assert server.call("POST", "moved-orders/_doc", {"n": 1})[0] == 403
     server.ok("PUT", "moved-other/_doc/1", {"n": 4})
     server.ok("PUT", "moved-log/_create/1", {"@timestamp": TIMESTAMP})
@@ -177,6 +178,41 @@ def test_only_overwrite_replaces_what_differs(source, server):
 
     migrate(source.url, server, "--documents", "--overwrite")
     assert [server.ok("GET", path) for path in paths] == [source.ok("GET", path) for path in paths]
+    assert documents(server, "notes") == documents(source, "notes")
+
+
+def test_a_copy_that_is_killed_leaves_the_settings_alone(source, server):
+    source.ok("PUT", "_ingest/pipeline/final", mark("final"))
+    source.ok("PUT", "_ilm/policy/kept", {"policy": {"phases": {"warm": {"min_age": "9d", "actions": {}}}}})
+    source.ok("PUT", "notes", {"settings": {"final_pipeline": "final", "lifecycle.name": "kept"}})
+    source.bulk("notes/_bulk", [json.dumps({"n": n}) for n in range(3)])
+    source.ok("PUT", "notes/_block/write")
+
+    class KillsAtTheSecondPage(BaseHTTPRequestHandler):
+        def do_GET(self):
+            if self.path.startswith("/_search/scroll"):
+                command.kill()
+                return
+            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            status, reply = source.call(self.command, self.path[1:], json.loads(body) if body else None)
+            self.send_response(status)
+            self.end_headers()
+            self.wfile.write(json.dumps(reply).encode())
+
+        do_POST = do_GET
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), KillsAtTheSecondPage) as relay:
+        flags = ["--from", f"http://127.0.0.1:{relay.server_port}", "--documents", "--page-size", "1"]
+        command = subprocess.Popen([BINARY, "migrate", "--server", server.grpc, *flags])
+        threading.Thread(target=relay.serve_forever).start()
+        code = command.wait()
+        relay.shutdown()
+
+    assert code == -signal.SIGKILL
+    settings = server.ok("GET", "notes/_settings?flat_settings")["notes"]["settings"]
+    names = ("index.final_pipeline", "index.lifecycle.name", "index.blocks.write")
+    assert [settings[name] for name in names] == ["final", "kept", "true"]
+    migrate(source.url, server, "--documents")
     assert documents(server, "notes") == documents(source, "notes")
 
 

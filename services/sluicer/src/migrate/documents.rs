@@ -1,6 +1,7 @@
 //! Copies the documents of one index or data stream, as they are stored.
 //!
 //! They have been through their pipelines, so none may run again. Each keeps its id, which makes a second copy harmless.
+//! No setting of the index is changed, so a copy that is killed leaves nothing to put right.
 
 use std::collections::HashSet;
 
@@ -20,11 +21,10 @@ use sluicer_proto::query::v1::{CountRequest, SearchRequest};
 use sluicer_rpc::error_from_proto;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
-use tokio_util::sync::CancellationToken;
 
-use super::object::{Key, Kind, members};
+use super::object::{Key, Kind};
 use super::source::Source;
-use super::target::{Target, call, parse};
+use super::target::{Target, call};
 use crate::remote::Remote;
 
 const KEEP_ALIVE: &str = "5m";
@@ -38,7 +38,6 @@ pub struct Copier<'a> {
     pub remote: &'a Remote,
     pub page_size: u16,
     pub overwrites: bool,
-    pub interrupted: &'a CancellationToken,
 }
 
 #[derive(Default)]
@@ -75,55 +74,27 @@ struct Hit {
     source: Option<Box<RawValue>>,
 }
 
-/// Settings for the time of a copy, in the order in which they can be set. A policy that does not exist does nothing, so
-/// the index is not rolled over, blocked or deleted meanwhile.
-fn suspensions() -> [Value; 2] {
-    [
-        json!({"index.blocks.read_only": null, "index.blocks.metadata": null, "index.blocks.write": null}),
-        json!({"index.final_pipeline": null, "index.lifecycle.name": "sluicer-migrate", "index.lifecycle.prefer_ilm": null}),
-    ]
-}
-
 impl Copier<'_> {
     pub async fn copy(&self, key: &Key) -> Result<Tally> {
-        let explain = |status| self.remote.explain(status);
-        let indices = self.target.indices([key.name.as_str()]).await.map_err(explain)?;
-        let written = indices.last().context("it has no index")?;
-        let before = parse(&written.settings).map_err(explain)?;
-        let copied = async {
-            for settings in suspensions() {
-                self.target.update_settings(&written.name, &settings).await.map_err(explain)?;
-            }
-            self.stream(key, indices.len() > 1).await
-        };
-        let outcome = self.interrupted.run_until_cancelled(copied).await;
-        for settings in suspensions().iter().rev() {
-            let restored = members(settings).map(|(name, _)| (name.clone(), before[name].clone())).collect();
-            let restoring = self.target.update_settings(&written.name, &restored).await.map_err(explain);
-            restoring.with_context(|| format!("cannot put the settings {restored} back"))?;
-        }
-        let request = CountRequest { indices: Some(selector([&key.name])), ..CountRequest::default() };
-        Ok(Tally {
-            in_target: call!(self.target, QueryServiceClient.count(request)).map_err(explain)?.count,
-            ..outcome.context("interrupted")??
-        })
+        let skips_stored = key.kind == Kind::DataStream && self.count(key).await? > 0;
+        let (batches, requests) = mpsc::channel(2);
+        let (in_source, tally) = tokio::try_join!(self.read(key, skips_stored, batches), self.write(key, requests))?;
+        Ok(Tally { in_source, in_target: self.count(key).await?, ..tally })
     }
 
-    async fn stream(&self, key: &Key, has_older_indices: bool) -> Result<Tally> {
-        let (batches, requests) = mpsc::channel(2);
-        let (in_source, tally) =
-            tokio::try_join!(self.read(key, has_older_indices, batches), self.write(key, requests))?;
-        Ok(Tally { in_source, ..tally })
+    async fn count(&self, key: &Key) -> Result<u64> {
+        let request = CountRequest { indices: Some(selector([&key.name])), ..CountRequest::default() };
+        Ok(call!(self.target, QueryServiceClient.count(request)).map_err(|status| self.remote.explain(status))?.count)
     }
 
     /// Returns the number of documents in the source.
-    async fn read(&self, key: &Key, has_older_indices: bool, batches: mpsc::Sender<StreamBulkRequest>) -> Result<u64> {
+    async fn read(&self, key: &Key, skips_stored: bool, batches: mpsc::Sender<StreamBulkRequest>) -> Result<u64> {
         let first = json!({"size": self.page_size, "sort": ["_doc"], "track_total_hits": true});
         let mut page = self.page(&[&key.name, "_search"], &first).await?;
         let (total, mut read) = (page.hits.total["value"].as_u64().context("the source gave no total")?, 0);
         while !page.hits.hits.is_empty() {
             read += page.hits.hits.len() as u64;
-            if has_older_indices {
+            if skips_stored {
                 self.drop_stored(key, &mut page.hits.hits).await?;
             }
             for batch in self.batches(key, page.hits.hits)? {
@@ -166,8 +137,13 @@ impl Copier<'_> {
             let source = source.with_context(|| format!("the source keeps no _source for the document [{id}]"))?;
             let source = Box::<str>::from(source).into_boxed_bytes();
             if source.len() > room {
-                let (index, pipeline) = (key.name.clone(), "_none".into());
-                batches.push(BulkRequest { index, pipeline, skip_failure_store: true, ..BulkRequest::default() });
+                let index = key.name.clone();
+                batches.push(BulkRequest {
+                    index,
+                    as_stored: true,
+                    skip_failure_store: true,
+                    ..BulkRequest::default()
+                });
                 room = BATCH_BYTES;
             }
             room = room.saturating_sub(source.len());

@@ -15,8 +15,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Result, ensure};
 use indicatif::HumanCount;
 use serde_json::Value;
-use tokio::signal::unix::{SignalKind, signal};
-use tokio_util::sync::CancellationToken;
 
 use self::documents::{Copier, Tally};
 use self::inventory::Inventory;
@@ -68,7 +66,6 @@ pub async fn run(options: Options) -> Result<()> {
             remote,
             page_size: options.page_size,
             overwrites: options.overwrite,
-            interrupted: &on_signal()?,
         };
         let mut migration = Migration { copier, in_place: BTreeSet::new(), tallies: BTreeMap::new(), problems: 0 };
         migration.store_definitions(&inventory, &plan).await?;
@@ -80,18 +77,6 @@ pub async fn run(options: Options) -> Result<()> {
     }
     ensure!(problems == 0, "the lines above name {} that need attention", counted(problems as u64, "thing"));
     Ok(())
-}
-
-/// A copy of documents suspends some settings, and must live to put them back.
-fn on_signal() -> Result<CancellationToken> {
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    let token = CancellationToken::new();
-    let guard = token.clone().drop_guard();
-    tokio::spawn(async move {
-        tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
-        drop(guard);
-    });
-    Ok(token)
 }
 
 /// Returns how many things will not be copied.
@@ -201,7 +186,6 @@ impl Migration<'_> {
             self.problems += 1;
             print(&format!("failed: {key}: {error:#}"))?;
         }
-        ensure!(!self.copier.interrupted.is_cancelled(), "stopped by a signal. Run the command again to go on");
         Ok(())
     }
 

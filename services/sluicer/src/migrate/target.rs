@@ -144,7 +144,9 @@ impl Target {
             IndexServiceClient.update_mapping(pb::UpdateMappingRequest { indices, mapping, write_index_only: true })
         )?;
         if let Some(settings) = wanted.get("settings") {
-            self.update_settings(&key.name, settings).await?;
+            let (indices, settings) = (Some(selector([&key.name])), settings.to_string());
+            let request = pb::UpdateSettingsRequest { indices, settings, ..Default::default() };
+            call!(self, IndexServiceClient.update_settings(request))?;
         }
         if let Some(lifecycle) = wanted.get("lifecycle") {
             let lifecycle = if members(lifecycle).next().is_some() { lifecycle.to_string() } else { String::new() };
@@ -152,12 +154,6 @@ impl Target {
             call!(self, IndexServiceClient.set_data_stream_lifecycle(request))?;
         }
         Ok(())
-    }
-
-    pub async fn update_settings(&self, index: &str, settings: &Value) -> Result<()> {
-        let (indices, settings) = (Some(selector([index])), settings.to_string());
-        let request = pb::UpdateSettingsRequest { indices, settings, ..Default::default() };
-        call!(self, IndexServiceClient.update_settings(request)).map(drop)
     }
 
     async fn store_alias(&self, name: &str, wanted: &Value, old: Option<&Value>) -> Result<()> {
@@ -228,7 +224,7 @@ pub fn holder(index: &pb::Index) -> Key {
 }
 
 /// Empty text is null.
-pub fn parse(json: &str) -> Result<Value> {
+fn parse(json: &str) -> Result<Value> {
     if json.is_empty() {
         Ok(Value::Null)
     } else {

@@ -3,24 +3,15 @@
 use std::collections::BTreeSet;
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use serde_json::{Value, json};
 use sluicer_proto::ingest::v1::document_service_client::DocumentServiceClient;
 use sluicer_proto::ingest::v1::{BulkRequest, GetDocumentRequest, Operation};
 
-use crate::support::{Cluster, Fleet, Layout, Rest};
+use crate::support::{Cluster, Fleet, Layout, Rest, wait_until};
 
 const BATCH: u64 = 20;
-
-#[track_caller]
-fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
-    let deadline = Instant::now() + Duration::from_secs(120);
-    while !holds() {
-        assert!(Instant::now() < deadline, "it never happened that {what}");
-        std::thread::sleep(Duration::from_millis(50));
-    }
-}
 
 fn sluicer(arguments: &[&str]) -> String {
     let output = Command::new(env!("CARGO_BIN_EXE_sluicer")).args(arguments).output().unwrap();
@@ -69,7 +60,7 @@ fn sorted(rest: &Rest, index: &str, by: &str, field: &str) -> Vec<u64> {
 
 fn wait_for_totals(rest: &Rest, id: &str, numbers: &[u64]) {
     let sums: Vec<u64> = (0..7).map(|key| numbers.iter().filter(|n| *n % 7 == key).sum()).collect();
-    wait_until("the totals are exact", || sorted(rest, id, "key", "sum") == sums);
+    wait_until(|| sorted(rest, id, "key", "sum") == sums);
 }
 
 /// Writes batches until `work` is done, and every one must succeed. `work` can count those that are acknowledged.
@@ -155,7 +146,7 @@ fn calls_reach_the_node_that_has_their_cursor_job_table_or_transform() {
         let transforms = rest.ok("GET", "/_transform/_stats", "")["transforms"].take();
         transforms.as_array().unwrap().iter().map(|own| own.pointer(path).unwrap().clone()).collect()
     };
-    wait_until("every owner reports", || stats("/stats/documents_processed") == [all.len(); 4]);
+    wait_until(|| stats("/stats/documents_processed") == [all.len(); 4]);
     let status = status_of(&fleet);
     assert!(fleet.nodes.iter().all(|node| status.contains(&node.id)), "{status}");
     for node in fleet.with_role("ingest") {
@@ -187,7 +178,7 @@ fn no_write_or_query_fails_while_nodes_join_drain_and_die() {
             fleet.add(role);
             assert_eq!(fleet.remove(role, signal), signal == "TERM");
             let before = batches.load(SeqCst);
-            wait_until("writes go on", || batches.load(SeqCst) > before + 1);
+            wait_until(|| batches.load(SeqCst) > before + 1);
         }
     });
     assert_eq!(sorted(&rest, "events", "n", "n"), written);
@@ -204,7 +195,7 @@ fn an_owner_that_wakes_without_a_controller_gives_no_stale_answer() {
     ["true", "false"]
         .iter()
         .for_each(|on| drop(rest.ok("POST", &format!("/_transform/set_upgrade_mode?enabled={on}"), "")));
-    wait_until("its lease runs out", || !status_of(&fleet).contains(&fleet.nodes[1].id));
+    wait_until(|| !status_of(&fleet).contains(&fleet.nodes[1].id));
     fleet.add("ingest");
     ["read", "written"].iter().for_each(|index| drop(rest.ok("PUT", &format!("/{index}/_doc/1"), json!({"v": 2}))));
     // With no controller to ask, the old owner goes on believing that it has every shard.
@@ -234,14 +225,14 @@ fn files_stay_for_a_reader_whose_lease_is_with_an_earlier_owner() {
     rest.ok("PUT", "/unread/_doc/1", json!({}));
     rest.ok("DELETE", "/events-0,events-1,events-2,events-3,events-4,events-5,unread", "");
     let folders = || std::fs::read_dir(fleet.folder.path().join("store/indices")).unwrap().count();
-    wait_until("the index that nobody reads is removed", || folders() < 7);
+    wait_until(|| folders() < 7);
     assert_eq!(
         values(&rest.ok("POST", "/_search", json!({"pit": {"id": point}, "sort": "n"})), "n"),
         [0, 1, 2, 3, 4, 5]
     );
     assert_eq!(folders(), 6);
     rest.ok("DELETE", "/_pit", json!({"id": point}));
-    wait_until("the files are removed", || folders() == 0);
+    wait_until(|| folders() == 0);
 }
 
 #[test]
@@ -252,7 +243,7 @@ fn a_backup_taken_during_writes_and_merges_restores_to_one_instant() {
     start_totals(rest, "totals");
     let mut acknowledged = 0;
     while_writing(rest, |batches| {
-        wait_until("the transform has written", || batches.load(SeqCst) > 3 && rest.count("totals") > 0);
+        wait_until(|| batches.load(SeqCst) > 3 && rest.count("totals") > 0);
         acknowledged = batches.load(SeqCst) * BATCH;
         std::thread::scope(|scope| {
             let backup = scope.spawn(|| sluicer(&["backup", place.to_str().unwrap(), "--store", &fleet.store]));

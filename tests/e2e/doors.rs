@@ -9,10 +9,14 @@ use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, 
 use reqwest::RequestBuilder;
 use serde_json::Value;
 use sluicer::serve::Authority;
+use sluicer_proto::ingest::v1::document_service_client::DocumentServiceClient;
+use sluicer_proto::ingest::v1::{BulkRequest, Operation};
 use sluicer_proto::internal::shard::v1::StatsRequest;
 use sluicer_proto::internal::shard::v1::shard_service_client::ShardServiceClient;
 use tonic::Code;
 use tonic::transport::{Certificate, ClientTlsConfig, Endpoint, Identity};
+use tonic_health::pb::HealthCheckRequest;
+use tonic_health::pb::health_client::HealthClient;
 
 use crate::support::until_ready;
 
@@ -286,4 +290,22 @@ async fn a_web_page_cannot_call_a_grpc_port() {
         let channel = Endpoint::from_shared(format!("http://{address}")).unwrap().connect_lazy();
         assert_eq!(ShardServiceClient::new(channel).stats(request).await.unwrap_err().code(), Code::PermissionDenied);
     }
+}
+
+#[tokio::test]
+async fn a_client_cannot_send_a_large_health_check_or_speak_as_a_node() {
+    let folder = tempfile::tempdir().unwrap();
+    let server = Server::start(folder.path(), "");
+    let channel = Endpoint::from_shared(format!("http://{}", server.printed["gRPC"])).unwrap().connect_lazy();
+    let large = HealthClient::new(channel.clone()).check(HealthCheckRequest { service: "x".repeat(2000) }).await;
+    assert_eq!(large.unwrap_err().code(), Code::OutOfRange);
+
+    // From a node, this header would make the second call a repeat of the first.
+    let write = async || {
+        let operations = vec![Operation { source: "{}".into(), ..Operation::default() }];
+        let mut request = tonic::Request::new(BulkRequest { index: "a".into(), operations, ..Default::default() });
+        request.metadata_mut().insert("sluicer-attempt", "id 0 true".parse().unwrap());
+        DocumentServiceClient::new(channel.clone()).bulk(request).await.unwrap().into_inner().results.remove(0).id
+    };
+    assert_ne!(write().await, write().await);
 }

@@ -10,6 +10,8 @@ use tonic::service::Routes;
 use tonic_health::ServingStatus;
 use tower::{ServiceExt, service_fn};
 
+use crate::streams::Pass;
+
 /// Passes calls to public services on to their roles, and answers reflection.
 pub fn public_grpc(node: &Node, catalog: Catalog) -> Result<GrpcService> {
     let reflection = || {
@@ -30,12 +32,17 @@ pub fn public_grpc(node: &Node, catalog: Catalog) -> Result<GrpcService> {
                 Ok(principal) => CallContext { principal, ..CallContext::from_client(request.headers()) },
                 Err(error) => return Ok(sluicer_rpc::status(error).into_http()),
             };
+            let is_stream = sluicer_rpc::is_stream(request.uri().path());
+            let pass = is_stream.then(|| Pass::new(catalog, context.clone(), &request));
             // Credentials go no further, and the connection to the role has its own authority.
             request.headers_mut().remove(http::header::AUTHORIZATION);
             request.headers_mut().remove(http::header::HOST);
             match sluicer_rpc::service_name(&request) {
                 crate::otlp::SERVICE => context.scope(logs.oneshot(request)).await,
-                name if Role::is_public(name) => context.scope(peers.oneshot(request)).await,
+                name if Role::is_public(name) => match pass {
+                    Some(pass) => context.scope(pass.call(peers, request)).await,
+                    None => context.scope(peers.oneshot(request)).await,
+                },
                 _ => own.oneshot(request).await,
             }
         }
@@ -44,10 +51,13 @@ pub fn public_grpc(node: &Node, catalog: Catalog) -> Result<GrpcService> {
 }
 
 const HEALTH: &str = tonic_health::pb::health_server::SERVICE_NAME;
+/// Strangers may ask, and no budget counts what they send.
+const MAX_HEALTH_REQUEST_BYTES: usize = 1024;
 
 /// Adds the standard health service, which says `SERVING` once every role is known.
 pub async fn with_health(node: &Node, service: GrpcService) -> GrpcService {
     let (reporter, health) = tonic_health::server::health_reporter();
+    let health = health.max_decoding_message_size(MAX_HEALTH_REQUEST_BYTES);
     reporter.set_service_status("", ServingStatus::NotServing).await;
     let peers = node.peers().clone();
     node.spawn(async move {

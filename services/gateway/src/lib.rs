@@ -16,6 +16,7 @@ mod reference;
 mod rest;
 mod routes;
 mod sql_text;
+mod streams;
 mod web;
 
 pub use grpc::{public_grpc, with_health};

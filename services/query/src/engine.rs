@@ -81,6 +81,12 @@ impl Engine {
         self.catalog.current().await?.resolve(selector, &CallContext::current().principal, Privilege::Read)
     }
 
+    /// For a cursor or a stream, whose caller may have lost a privilege since it was opened.
+    pub async fn check_readable(&self, view: &View) -> Result<()> {
+        let rights = self.catalog.current().await?.caller_rights()?;
+        view.targets().iter().try_for_each(|target| rights.require_on(Privilege::Read, &target.record))
+    }
+
     /// Opens the selected indices as they are now. With routing values, only the shards that those lead to.
     pub async fn open(&self, selector: Option<IndexSelector>, routing: &[String]) -> Result<Opened> {
         let selector = selector.unwrap_or_default();

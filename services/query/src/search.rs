@@ -5,7 +5,6 @@ use std::time::{Duration, Instant};
 
 use chrono::DateTime;
 use serde_json::{Value as Json, json};
-use sluicer_catalog::Privilege;
 use sluicer_error::{Error, Kind, Result};
 use sluicer_proto::query::v1 as pb;
 use sluicer_proto::query::v1::validate_query_response::Verdict;
@@ -74,9 +73,7 @@ impl Engine {
         if !Creator::current().owns(&cursor.creator()) {
             return Err(missing(id));
         }
-        // Its creator may have lost a privilege since.
-        let rights = catalog.caller_rights()?;
-        view.targets().iter().try_for_each(|target| rights.require_on(Privilege::Read, &target.record))?;
+        self.check_readable(&view).await?;
         // The default never shortens what an earlier call asked for.
         cursor.keep_for(if keep_alive.is_some() { wanted } else { wanted.max(cursor.time_left()) });
         let renewed = self.renew(&cursor.lease, cursor.time_left()).await;

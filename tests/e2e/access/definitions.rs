@@ -8,8 +8,8 @@ use sluicer_proto::transform::v1::workflow_service_client::WorkflowServiceClient
 use sluicer_proto::transform::v1::{self as pb, ProjectSpec, RunState};
 use tonic::Code;
 
-use super::{Server, assert_forbidden, from, wait_until};
-use crate::support::Rest;
+use super::{Server, assert_forbidden, from};
+use crate::support::{Rest, wait_until};
 
 fn sums(source: &str, dest: &str) -> Value {
     let pivot =
@@ -58,6 +58,35 @@ fn a_transform_sees_and_writes_only_what_its_creator_may() {
     admin.ok("POST", "/_transform/t/_update", json!({"description": "now the administrator's"}));
     wait_until(|| first(admin, "sums", "sum") == 90_003.0);
     assert_forbidden(&ann, "POST /_transform/t/_update", json!({"description": "and back"}));
+}
+
+#[test]
+fn a_preview_shows_only_what_its_caller_may_read() {
+    let server = Server::secured().with_data();
+    let (admin, ann) = (&server.admin, server.user("ann", "manage_transform", &[("mine", "read")]));
+    let preview = |body: Value| ann.ok("POST", "/_transform/_preview", body)["preview"].take();
+    assert_eq!(preview(sums("mi*,pa*", "sums")), json!([{"who": "ann", "sum": 1.0}]));
+    admin.ok("PUT", "/_transform/wages", sums("pay", "sums"));
+    admin.ok("PUT", "/_transform/all", sums("mi*,pa*", "sums"));
+    assert_forbidden(&ann, "GET /_transform/wages/_preview", "");
+    assert_eq!(ann.ok("GET", "/_transform/all/_preview", "")["preview"][0]["sum"], 1.0);
+    let reader = server.user("bob", "monitor_transform", &[("mine", "read")]);
+    assert_forbidden(&reader, "POST /_transform/_preview", sums("mine", "sums"));
+
+    // The destination's pipeline is simulated, for which `manage_transform` is enough.
+    admin.ok("PUT", "/_ingest/pipeline/marked", json!({"processors": [{"set": {"field": "mark", "value": 1}}]}));
+    admin.ok("PUT", "/_enrich/policy/wages", policy("pay"));
+    admin.ok("POST", "/_enrich/policy/wages/_execute", "");
+    admin.ok("PUT", "/_ingest/pipeline/wages", enriching("wages"));
+    let through = |pipeline: &str| {
+        let mut definition = sums("mine", "sums");
+        definition["dest"]["pipeline"] = pipeline.into();
+        definition
+    };
+    assert_eq!(preview(through("marked"))[0]["mark"], 1);
+    let shows =
+        |rest: &Rest| rest.call("POST", "/_transform/_preview", through("wages")).1.to_string().contains("90000");
+    assert!(shows(admin) && !shows(&ann));
 }
 
 #[tokio::test(flavor = "multi_thread")]

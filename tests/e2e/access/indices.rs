@@ -1,8 +1,10 @@
 //! What a user with privileges on some indices can do with the others: nothing.
 
 use serde_json::{Value, json};
+use sluicer_proto::ingest::v1::document_service_client::DocumentServiceClient;
+use sluicer_proto::ingest::v1::{Action, BulkRequest, Operation};
 
-use super::{Server, assert_forbidden};
+use super::{Server, assert_forbidden, from};
 use crate::support::Rest;
 
 fn mentions_pay(rest: &Rest, method: &str, path: &str, body: impl ToString) -> bool {
@@ -180,4 +182,31 @@ fn cursors_and_jobs_belong_to_their_creator() {
     }
     server.grant("ann", "", &[("other", "read")]);
     assert_forbidden(&ann, "POST /_search", point);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn only_a_manager_of_an_index_stores_documents_past_its_pipelines_and_blocks() {
+    let server = Server::secured();
+    let settings = json!({"default_pipeline": "absent", "final_pipeline": "absent", "blocks.write": true});
+    ["/mine", "/mine-closed"].iter().for_each(|path| drop(server.admin.ok("PUT", path, json!({"settings": settings}))));
+    server.admin.ok("POST", "/mine-closed/_close", "");
+    server.user("ann", "", &[("mine*", "write manage")]);
+    server.user("writer", "", &[("mine*", "write")]);
+    server.user("manager", "", &[("mine*", "manage"), ("other", "write")]);
+    let mut documents = DocumentServiceClient::new(server.channel().await);
+    for (user, index, action, error) in [
+        ("writer", "mine", Action::Index, "security_exception"),
+        ("manager", "mine", Action::Index, "security_exception"),
+        ("ann", "mine-closed", Action::Index, "index_closed_exception"),
+        ("ann", "mine-absent", Action::Index, "index_not_found_exception"),
+        ("ann", "mine", Action::Delete, "action_request_validation_exception"),
+        ("ann", "mine", Action::Create, ""),
+    ] {
+        let (id, source) = (Some("1".into()), r#"{"n": 1}"#.into());
+        let operations = vec![Operation { action: action.into(), id, source, ..Operation::default() }];
+        let request = BulkRequest { index: index.into(), operations, as_stored: true, ..BulkRequest::default() };
+        let results = documents.bulk(from(user, request)).await.unwrap().into_inner().results;
+        assert_eq!(results[0].error().map_or("", |own| &own.r#type), error, "{user} on {index}");
+    }
+    assert_eq!(server.admin.ok("GET", "/mine/_source/1", ""), json!({"n": 1}));
 }

@@ -2,18 +2,18 @@
 
 mod definitions;
 mod indices;
+mod streams;
 mod users;
 mod walk;
 
 use std::collections::HashMap;
 use std::process::Child;
-use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tonic::transport::Channel;
 
-use crate::support::{Cluster, Rest, basic, until_ready};
+use crate::support::{Cluster, Fleet, Rest, basic, until_ready};
 
 const PASSWORD: &str = "pässword: 1";
 
@@ -74,6 +74,12 @@ impl Drop for Server {
     }
 }
 
+fn secured_fleet() -> Fleet {
+    let secrets = [("SLUICER_ADMIN_PASSWORD", PASSWORD), ("SLUICER_CLUSTER_SECRET", &"s3cret".repeat(6))];
+    let secrets = secrets.map(|(name, value)| (name.into(), value.into())).into();
+    Fleet::start_on(None, secrets, "controller ingest query gateway")
+}
+
 /// Each text is a list with spaces between. `indices` has names, and then privileges.
 fn role(cluster: &str, indices: &[(&str, &str)]) -> Value {
     let words = |text: &str| Value::from_iter(text.split_whitespace());
@@ -82,8 +88,12 @@ fn role(cluster: &str, indices: &[(&str, &str)]) -> Value {
 }
 
 fn from<T>(user: &str, message: T) -> tonic::Request<T> {
+    with(&basic(user, PASSWORD), message)
+}
+
+fn with<T>(authorization: &str, message: T) -> tonic::Request<T> {
     let mut request = tonic::Request::new(message);
-    request.metadata_mut().insert("authorization", basic(user, PASSWORD).parse().unwrap());
+    request.metadata_mut().insert("authorization", authorization.parse().unwrap());
     request
 }
 
@@ -93,13 +103,4 @@ fn assert_forbidden(rest: &Rest, request: &str, body: impl ToString) {
     let (method, path) = request.split_once(' ').unwrap();
     let (status, reply) = rest.call(method, path, body);
     assert_eq!((status, &reply["error"]["type"]), (403, &json!("security_exception")), "{request}: {reply}");
-}
-
-#[track_caller]
-fn wait_until(mut holds: impl FnMut() -> bool) {
-    let deadline = Instant::now() + Duration::from_secs(120);
-    while !holds() {
-        assert!(Instant::now() < deadline, "it never happened");
-        std::thread::sleep(Duration::from_millis(50));
-    }
 }

@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::{PASSWORD, Server, assert_forbidden, role, wait_until};
-use crate::support::{Fleet, Rest, basic};
+use super::{PASSWORD, Server, assert_forbidden, role, secured_fleet};
+use crate::support::{Rest, basic, wait_until};
 
 fn status(rest: &Rest) -> u16 {
     rest.call("GET", "/mine/_count", "").0
@@ -122,9 +122,7 @@ fn browse(method: &str, url: String, cookie: &str, form: &str, header: &str) -> 
 
 #[test]
 fn in_a_cluster_privileges_hold_in_every_service_and_a_session_at_every_gateway() {
-    let secrets = [("SLUICER_ADMIN_PASSWORD", PASSWORD), ("SLUICER_CLUSTER_SECRET", &"s3cret".repeat(6))];
-    let secrets = secrets.map(|(name, value)| (name.into(), value.into())).into();
-    let mut fleet = Fleet::start_on(None, secrets, "controller ingest query gateway");
+    let mut fleet = secured_fleet();
     let first = fleet.web.url().to_owned();
     fleet.add("gateway");
     let (admin, second) = (fleet.rest.with(&basic("elastic", PASSWORD)), fleet.web.url());

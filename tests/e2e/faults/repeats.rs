@@ -76,6 +76,32 @@ fn a_retry_that_goes_elsewhere_gets_its_first_results() {
 }
 
 #[test]
+fn updates_that_are_sent_again_after_a_rollover_apply_once() {
+    let mut server = Server::started();
+    let template = json!({"index_patterns": ["counts-*"], "template": {"settings": {"number_of_shards": 3}}});
+    server.rest.ok("PUT", "/_index_template/counts", template);
+    server.rest.ok("PUT", "/counts-000001", json!({"aliases": {"counts": {"routing": "fixed"}}}));
+    server.rest.ok("PUT", "/counts-b-000001", json!({"aliases": {"spread": {"is_write_index": true}}}));
+    let (mut body, increment) = (String::new(), json!({"script": "ctx._source.n++", "upsert": {"n": 1}}));
+    for index in ["counts-b-000001", "counts", "spread"] {
+        let line =
+            |action: &str, id, source: &Value| format!("{}\n{source}\n", json!({action: {"_index": index, "_id": id}}));
+        body.extend([1, 2, 3, 4, 5, 1].map(|id| line("update", id, &increment)));
+        body.extend([line("index", 2, &json!({"n": 10})), line("update", 2, &increment)]);
+    }
+    let send = |server: &Server| {
+        let items = acknowledged(server.rest.post_once("/_bulk", "once", &body).unwrap()).unwrap()["items"].take();
+        let sum = server.rest.ok("POST", "/_sql", json!({"query": "SELECT COUNT(*), SUM(n) FROM \"counts-*\""}));
+        (items, sum["rows"][0].clone())
+    };
+    let first = send(&server);
+    assert_eq!(first.1, json!([10, (2 + 11 + 3) + (4 + 11 + 6)]), "{}", first.0);
+    ["/counts/_rollover", "/spread/_rollover"].iter().for_each(|path| drop(server.rest.ok("POST", path, "")));
+    server.start();
+    assert_eq!(send(&server), first);
+}
+
+#[test]
 fn a_file_that_is_loaded_again_after_a_rollover_counts_once() {
     let server = Server::started();
     server.rest.ok("PUT", "/_index_template/stream", json!({"index_patterns": ["stream"], "data_stream": {}}));

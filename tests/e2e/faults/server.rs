@@ -15,6 +15,7 @@ use sluicer_proto::ingest::v1::load_service_client::LoadServiceClient;
 use sluicer_proto::ingest::v1::{LoadCommit, LoadFile, LoadHeader, LoadRequest};
 use tempfile::TempDir;
 
+pub use crate::support::files_in;
 use crate::support::{Cluster, Rest, signal, until_ready};
 
 pub const ROLES: [&str; 5] = ["controller", "ingest", "query", "enrich", "transform"];
@@ -148,14 +149,6 @@ pub async fn load(grpc: &str, index: &str, name: &str, lines: String) -> Result<
         }
     }
     Err("the load has no summary".into())
-}
-
-/// In the order of their paths.
-pub fn files_in(folder: &Path) -> Vec<PathBuf> {
-    let paths = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
-    let mut files = Vec::from_iter(paths.flat_map(|path| if path.is_dir() { files_in(&path) } else { vec![path] }));
-    files.sort();
-    files
 }
 
 pub fn copy_folder(from: &Path, to: &Path) {

@@ -1,10 +1,11 @@
 //! OpenTelemetry's logs, over gRPC and HTTP. A request becomes one `Bulk` call.
 //!
 //! A sender drops what gets a partial success, and sends a whole request again after a retryable status. So a record
-//! that failed for a passing reason fails the request: the others may then be stored twice, but none is lost.
+//! that failed for a passing reason fails the request. None is lost, and `resend` keeps the others from doubling.
 
 mod document;
 mod json;
+mod resend;
 
 use bytes::Bytes;
 use opentelemetry_proto::tonic::collector::logs::v1::logs_service_server::{
@@ -17,14 +18,16 @@ use prost::Message;
 use serde_json::json;
 use sluicer_error::{Error, Kind, Result};
 use sluicer_proto::ingest::v1::document_service_client::DocumentServiceClient;
-use sluicer_proto::ingest::v1::{BulkResponse, FailureStoreStatus};
+use sluicer_proto::ingest::v1::{FailureStoreStatus, OperationResult};
 use sluicer_rpc::metrics::{OTLP_RECORDS, label};
 use sluicer_rpc::{
-    Budget, GZIP, GrpcService, MAX_MESSAGE_BYTES, Node, client, error_from_proto, from_status, message_parts, metered,
-    status, weigh_parts,
+    Budget, CallContext, GZIP, GrpcService, MAX_MESSAGE_BYTES, Node, client, error_from_proto, from_status,
+    message_parts, metered, status, weigh_parts,
 };
 use tonic::{Request, Response, Status};
+use xxhash_rust::xxh3::{xxh3_64, xxh3_128_with_seed};
 
+use self::resend::{may_yet_be_stored, write_remaining};
 use crate::rest::{Call, Reply, Router};
 
 pub const SERVICE: &str = SERVICE_NAME;
@@ -103,13 +106,20 @@ async fn store(
     node: &Node,
     decode: impl FnOnce() -> Result<ExportLogsServiceRequest> + Send + 'static,
 ) -> Result<Option<ExportLogsPartialSuccess>> {
-    let batch = node.cpu(|| document::to_batch(&decode()?)).await?;
+    let sender = xxh3_64(CallContext::current().principal.to_string().as_bytes());
+    let convert = move || {
+        let request = decode()?;
+        document::to_batch(&request).map(|batch| (xxh3_128_with_seed(&request.encode_to_vec(), sender), batch))
+    };
+    let (digest, batch) = node.cpu(convert).await?;
     let records = batch.operations.len();
     if records == 0 {
         return Ok(None);
     }
-    let written = client!(node, DocumentServiceClient).bulk(batch).await.map_err(from_status);
-    let outcome = written.and_then(|response| rejections(response.into_inner()));
+    let write = |batch| async move {
+        Ok(client!(node, DocumentServiceClient).bulk(batch).await.map_err(from_status)?.into_inner().results)
+    };
+    let outcome = write_remaining(digest, batch, write).await.and_then(rejections);
     let count = |count, outcome: &'static str| OTLP_RECORDS.add(count, &[label("outcome", outcome)]);
     match &outcome {
         Ok(partial) => {
@@ -122,14 +132,14 @@ async fn store(
     outcome
 }
 
-fn rejections(response: BulkResponse) -> Result<Option<ExportLogsPartialSuccess>> {
-    let (records, mut rejected, mut kept, mut first) = (response.results.len(), 0, 0, None);
-    for details in response.results.into_iter().filter_map(|result| result.details) {
+fn rejections(results: Vec<OperationResult>) -> Result<Option<ExportLogsPartialSuccess>> {
+    if let Some(error) = results.iter().find(|result| may_yet_be_stored(result)).and_then(OperationResult::error) {
+        return Err(error_from_proto(error.clone()));
+    }
+    let (records, mut rejected, mut kept, mut first) = (results.len(), 0, 0, None);
+    for details in results.into_iter().filter_map(|result| result.details) {
         kept += usize::from(details.failure_store() == FailureStoreStatus::Used);
         let Some(error) = details.error.map(error_from_proto) else { continue };
-        if matches!(error.kind(), Kind::Overloaded | Kind::Unavailable | Kind::Timeout) {
-            return Err(error);
-        }
         rejected += 1;
         first.get_or_insert(error);
     }
@@ -147,7 +157,7 @@ fn rejections(response: BulkResponse) -> Result<Option<ExportLogsPartialSuccess>
 
 #[cfg(test)]
 mod tests {
-    use sluicer_proto::ingest::v1::{OperationDetails, OperationResult};
+    use sluicer_proto::ingest::v1::OperationDetails;
     use sluicer_rpc::error_to_proto;
 
     use super::*;
@@ -157,8 +167,7 @@ mod tests {
             let details = OperationDetails { error: error.map(error_to_proto), ..Default::default() };
             OperationResult { details: Some(Box::new(details)), ..Default::default() }
         };
-        let response = BulkResponse { results: errors.iter().map(result).collect(), ..Default::default() };
-        Ok(rejections(response)?.map(|partial| partial.rejected_log_records))
+        Ok(rejections(errors.iter().map(result).collect())?.map(|partial| partial.rejected_log_records))
     }
 
     #[test]

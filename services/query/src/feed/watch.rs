@@ -147,6 +147,7 @@ impl Watcher {
         while let Some(mut documents) = batches.try_next().await? {
             documents.retain(|document| skipped.is_empty() || !skipped.contains(&identity(document)));
             for documents in split(documents, DEFAULT_BATCH_SIZE) {
+                self.engine.check_readable(&feed.opened.view).await?;
                 if !last.changes.is_empty() {
                     self.outbox.send(std::mem::take(last)).await?;
                 }

@@ -15,7 +15,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::engine::{Engine, Opened};
 
-/// The indices that a statement reads, so that each of its pages can check them again.
+/// The indices that a statement reads, so that they can be checked again while its rows are sent.
 #[derive(Clone, Default)]
 pub struct Read(Arc<Mutex<Vec<Arc<IndexRecord>>>>);
 

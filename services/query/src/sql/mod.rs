@@ -62,12 +62,16 @@ impl Sql {
         }
         let mut budget = Budget::new(call.timeout_millis.map_or(DEFAULT_TIMEOUT, Duration::from_millis));
         let (encoding, page_size) = (call.encoding(), call.page_size as usize);
+        let catalog = self.engine.catalog.clone();
+        let checked = catalog.current().await?;
         let mut running = match (call.query.trim().is_empty(), call.cursor.is_empty()) {
-            (_, false) => self.cursors.take(&call.cursor)?,
+            (_, false) => {
+                let running = self.cursors.take(&call.cursor)?;
+                running.read.check(&*checked.caller_rights()?).map(|()| running)?
+            }
             (false, true) => budget.spend(self.start(call)).await?,
             (true, true) => return Err(Error::validation("one of [query] or [cursor] is required")),
         };
-        running.read.check(&*self.engine.catalog.current().await?.caller_rights()?)?;
         if let Some(timeout) = running.own_timeout() {
             budget.set_by_option(timeout);
         }
@@ -75,8 +79,8 @@ impl Sql {
             running.page_size = page_size;
         }
         let (node, cursors) = (self.engine.node.clone(), self.cursors.clone());
-        Page { running, budget, encoding, keep_alive, node, cursors, creator: sluicer_rpc::Creator::current() }
-            .messages()
+        let (creator, checked_version) = (sluicer_rpc::Creator::current(), checked.version());
+        Page { running, budget, encoding, keep_alive, node, cursors, creator, catalog, checked_version }.messages()
     }
 
     async fn start(&self, call: ExecuteSqlRequest) -> Result<Running> {

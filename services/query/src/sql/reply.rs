@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use arrow::array::RecordBatch;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
+use sluicer_catalog::Catalog;
 use sluicer_error::{Error, Kind, Result};
 use sluicer_mapping::encode_batch;
 use sluicer_proto::query::v1::{ExecuteSqlResponse, SqlEncoding};
@@ -75,6 +76,9 @@ pub struct Page {
     pub node: Node,
     pub cursors: Cursors,
     pub creator: sluicer_rpc::Creator,
+    pub catalog: Catalog,
+    /// In this version of the catalog, the caller could read the query's indices.
+    pub checked_version: u64,
 }
 
 #[derive(Default)]
@@ -107,6 +111,10 @@ impl Page {
         if sent.rows >= running.page_size || (sent.bytes > PAGE_BYTES && running.page_size < usize::MAX) {
             let cursor = self.cursors.put(self.running, self.keep_alive, self.creator)?;
             return Ok(Some((ExecuteSqlResponse { cursor, ..Default::default() }, None)));
+        }
+        let catalog = self.catalog.current().await?;
+        if std::mem::replace(&mut self.checked_version, catalog.version()) != catalog.version() {
+            running.read.check(&*catalog.rights(self.creator.principal())?)?;
         }
         let mut rows = batch.slice(0, batch.num_rows().min(running.page_size - sent.rows));
         while rows.num_rows() > 1 && size(&rows) > MESSAGE_BYTES {

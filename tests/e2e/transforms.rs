@@ -242,6 +242,35 @@ fn a_rejected_row_is_kept_and_the_others_go_on() {
 }
 
 #[test]
+fn a_batch_run_of_many_pages_and_batches_writes_each_group_once() {
+    const SHOPS: u64 = 10_000;
+    let cluster = Cluster::start(Layout::OneProcess);
+    let rest = &cluster.rest;
+    // Each shop has three sales. Which of them is the newest depends on the shop.
+    let sale = |number: u64| {
+        let (shop, round) = (number % SHOPS, number / SHOPS);
+        (None, json!({"shop": format!("{shop:040}"), "number": shop, "amount": shop + (shop + round) % 3 * SHOPS}))
+    };
+    rest.ok("PUT", "/sales", json!({"mappings": {"properties": {"shop": {"type": "keyword"}}}}));
+    rest.ok("POST", "/sales/_bulk", bulk_body((0..2 * SHOPS).map(sale)));
+    rest.ok("POST", "/sales/_flush", "");
+    rest.ok("POST", "/sales/_bulk", bulk_body((2 * SHOPS..3 * SHOPS).map(sale)));
+    let latest = json!({"source": {"index": "sales"}, "latest": {"unique_key": ["shop"], "sort": "amount"}});
+    let sum = |shop: u64| json!({"shop": format!("{shop:040}"), "total": (3 * shop + 3 * SHOPS) as f64});
+    let newest = |shop: u64| json!({"shop": format!("{shop:040}"), "number": shop, "amount": shop + 2 * SHOPS});
+    for (name, mut definition, row) in
+        [("sums", sum_by_shop("sales"), &sum as &dyn Fn(u64) -> Value), ("newest", latest, &newest)]
+    {
+        definition["dest"]["index"] = name.into();
+        rest.ok("PUT", &format!("/_transform/{name}"), definition);
+        let stats = rest.run_transform(name)["stats"].take();
+        assert_eq!([&stats["documents_processed"], &stats["documents_indexed"]], [3 * SHOPS, SHOPS]);
+        assert!(stats["pages_processed"].as_u64() > Some(1) && stats["index_total"].as_u64() > Some(1), "{stats}");
+        assert!(rows(rest, name) == sorted((0..SHOPS).map(row).collect()), "{name}");
+    }
+}
+
+#[test]
 fn every_kind_of_key_and_aggregation_follows_changes() {
     let cluster = Cluster::start(Layout::OneProcess);
     let rest = &cluster.rest;

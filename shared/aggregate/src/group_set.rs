@@ -69,6 +69,11 @@ impl GroupSet {
         self.states.update(scan, selection, false)
     }
 
+    pub fn load_ahead(&self, groups: &[Group]) {
+        self.counts.load_ahead(groups);
+        self.states.load_ahead(groups);
+    }
+
     pub fn encode(&self, group: Group, out: &mut Writer) {
         self.counts.encode(group, out);
         self.states.encode(group, out);

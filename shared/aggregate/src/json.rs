@@ -33,11 +33,7 @@ impl Json<'_> {
 
     /// Elasticsearch writes what is not finite as a string.
     pub fn double(&mut self, number: f64) -> &mut Self {
-        if number.is_finite() {
-            self.raw(ryu::Buffer::new().format_finite(number))
-        } else {
-            self.text(&JavaDouble(number).to_string())
-        }
+        if number.is_finite() { self.value(&number.into()) } else { self.text(&JavaDouble(number).to_string()) }
     }
 
     /// NaN stands for no value.

@@ -3,8 +3,11 @@
 //! A key is a run of values, each a tag and a body of which none is a prefix of another. A descending value has all its
 //! bits flipped. The tags tell both type and direction, so a key can be read without its request.
 
+use std::borrow::Cow;
+
 use sluicer_error::Result;
 use sluicer_mapping::Stored;
+use smallvec::SmallVec;
 
 use crate::codec::damaged;
 
@@ -64,6 +67,18 @@ impl Direction {
         self.orient(&mut out[start..]);
     }
 
+    /// At most the [`head`] of any key that starts with this value. For a number it is exact.
+    #[inline]
+    pub fn least_head(self, value: Option<&Stored>) -> u64 {
+        let (tag, word) = match value {
+            Some(Stored::Long(number)) => (LONG, long_to_word(*number)),
+            Some(Stored::Double(number)) => (DOUBLE, double_to_word(*number)),
+            _ => return 0,
+        };
+        let head = u64::from(tag) << 56 | word >> 8;
+        if self.descending { !head } else { head }
+    }
+
     #[inline]
     pub fn write_text(self, text: &[u8], out: &mut Vec<u8>) {
         let start = out.len();
@@ -98,9 +113,19 @@ fn write_text(mut text: &[u8], out: &mut Vec<u8>) {
     out.extend([0, END]);
 }
 
+/// The first bytes of a key, as a number. Of two keys, the lesser never has the greater head.
+#[inline]
+pub(crate) fn head(key: &[u8]) -> u64 {
+    let padded = || std::array::from_fn(|at| key.get(at).copied().unwrap_or(0));
+    u64::from_be_bytes(key.first_chunk().copied().unwrap_or_else(padded))
+}
+
 /// The values of a key. `None` is a missing one.
-pub(crate) fn read(mut key: &[u8]) -> Result<Vec<Option<Stored<'static>>>> {
-    let mut values = Vec::new();
+pub(crate) type KeyValues<'k> = SmallVec<[Option<Stored<'k>>; 2]>;
+
+#[inline]
+pub(crate) fn read(mut key: &[u8]) -> Result<KeyValues<'_>> {
+    let mut values = KeyValues::new();
     while let Some(&tag) = key.split_off_first() {
         let flip = if tag > 0x7f { u8::MAX } else { 0 };
         values.push(match tag ^ flip {
@@ -108,7 +133,7 @@ pub(crate) fn read(mut key: &[u8]) -> Result<Vec<Option<Stored<'static>>>> {
             LONG => Some(Stored::Long(word_to_long(u64::from_be_bytes(read_array(&mut key, flip)?)))),
             DOUBLE => Some(Stored::Double(word_to_double(u64::from_be_bytes(read_array(&mut key, flip)?)))),
             IP => Some(Stored::Ip(u128::from_be_bytes(read_array(&mut key, flip)?))),
-            TEXT => Some(Stored::Text(read_text(&mut key, flip)?.into())),
+            TEXT => Some(Stored::Text(read_text(&mut key, flip)?)),
             _ => return Err(damaged()),
         });
     }
@@ -121,14 +146,20 @@ fn read_array<const N: usize>(key: &mut &[u8], flip: u8) -> Result<[u8; N]> {
     Ok(array.map(|byte| byte ^ flip))
 }
 
-fn read_text(key: &mut &[u8], flip: u8) -> Result<String> {
+fn read_text<'k>(key: &mut &'k [u8], flip: u8) -> Result<Cow<'k, str>> {
+    if flip == 0
+        && let Some((plain, [0, END, rest @ ..])) = first(0, key).map(|zero| key.split_at(zero))
+    {
+        *key = rest;
+        return str::from_utf8(plain).map(Cow::Borrowed).map_err(|_| damaged());
+    }
     let mut text = Vec::with_capacity(key.len());
     loop {
         let plain = first(flip, key).and_then(|zero| key.split_off(..=zero)).ok_or_else(damaged)?;
         text.extend(plain.iter().map(|byte| byte ^ flip));
         if read_array(key, flip)? == [END] {
             text.pop();
-            return String::from_utf8(text).map_err(|_| damaged());
+            return String::from_utf8(text).map(Cow::Owned).map_err(|_| damaged());
         }
     }
 }
@@ -148,7 +179,9 @@ mod tests {
                     let mut key = Vec::new();
                     Direction { descending, missing_last: false }.write(Some(value), &mut key);
                     Direction { descending, missing_last: true }.write(None, &mut key);
-                    assert_eq!(read(&key).unwrap(), [Some(value.clone()), None]);
+                    assert_eq!(read(&key).unwrap()[..], [Some(value.clone()), None]);
+                    let least = Direction { descending, missing_last: false }.least_head(Some(value));
+                    assert_eq!(least, if matches!(value, Stored::Text(_)) { 0 } else { head(&key) });
                     key
                 };
                 let keys: Vec<_> = ascending.iter().map(key_of).collect();

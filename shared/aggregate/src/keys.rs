@@ -8,6 +8,7 @@ use crate::binning::{Bins, Grid};
 use crate::compile::{Compiler, Request, only_member};
 use crate::format::Format;
 use crate::geo::Area;
+use crate::json::Json;
 use crate::key::Direction;
 use crate::level::Deduced;
 use crate::scan::Scan;
@@ -148,17 +149,18 @@ impl KeySource {
     }
 
     /// The key in a transform's row: a tile is its outline, and a whole bin of an integer field has no fraction.
-    pub fn summarize(&self, value: Option<&Stored>) -> Value {
+    pub fn write_summary(&self, value: Option<&Stored>, out: &mut Json) {
         match (&self.binning, value) {
-            (Binning::Tiles(area), Some(Stored::Long(cell))) => area.grid.outline(*cell as u64),
+            (_, Some(Stored::Text(text))) => out.text(text),
+            (Binning::Tiles(area), Some(Stored::Long(cell))) => out.value(&area.grid.outline(*cell as u64)),
             (_, Some(Stored::Double(start)))
                 if matches!(self.source.format, Format::Integer) && start.fract() == 0.0 =>
             {
-                (*start as i64).into()
+                out.integer(*start as i64)
             }
-            (Binning::Bins(Bins::Numbers { .. }), Some(start)) => self.source.key(start),
-            _ => self.show(value),
-        }
+            (Binning::Bins(Bins::Numbers { .. }), Some(start)) => out.value(&self.source.key(start)),
+            _ => out.value(&self.show(value)),
+        };
     }
 }
 

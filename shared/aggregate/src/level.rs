@@ -136,6 +136,10 @@ impl Store for Accumulators {
         self.states.iter_mut().for_each(|state| state.resize(groups));
     }
 
+    fn load_ahead(&self, groups: &[Group]) {
+        self.states.iter().for_each(|state| state.load_ahead(groups));
+    }
+
     fn encode(&self, group: Group, out: &mut Writer) {
         self.states.iter().for_each(|state| state.encode(group, out));
     }

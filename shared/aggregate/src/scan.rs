@@ -115,11 +115,21 @@ impl<'a> Scan<'a> {
 pub(crate) fn for_each_chunk(
     selected: &BooleanBuffer,
     group: Group,
+    update: impl FnMut(Selection) -> Result<()>,
+) -> Result<()> {
+    for_each_chunk_from(false, selected, group, update)
+}
+
+/// The same, with the last chunk first if `end` is set. The rows of a chunk always ascend.
+pub(crate) fn for_each_chunk_from(
+    end: bool,
+    selected: &BooleanBuffer,
+    group: Group,
     mut update: impl FnMut(Selection) -> Result<()>,
 ) -> Result<()> {
     let groups = vec![group; CHUNK_ROWS.min(selected.len())];
-    let mut rows = Vec::with_capacity(groups.len());
-    for start in (0..selected.len()).step_by(CHUNK_ROWS) {
+    let (mut rows, mut starts) = (Vec::with_capacity(groups.len()), (0..selected.len()).step_by(CHUNK_ROWS));
+    while let Some(start) = if end { starts.next_back() } else { starts.next() } {
         let chunk = selected.slice(start, CHUNK_ROWS.min(selected.len() - start));
         rows.clear();
         if chunk.count_set_bits() == chunk.len() {

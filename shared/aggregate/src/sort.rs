@@ -8,8 +8,9 @@ use sluicer_mapping::Stored;
 
 use crate::compile::{PARSE_ERROR, Request};
 use crate::key::{Direction, long_to_word, word_to_long};
-use crate::scan::{Scan, Scope};
+use crate::scan::{Scan, Scope, Selection};
 use crate::source::{Read, Source, ValueType};
+use crate::store::Tops;
 
 /// The field and the options of each clause, however it is abbreviated.
 pub(crate) fn sort_clauses(sort: Option<Value>) -> Result<Vec<(String, Value)>> {
@@ -98,6 +99,7 @@ impl Clause {
         Ok(Self { by, direction: Direction { descending, missing_last: !missing_first }, mode })
     }
 
+    #[inline]
     fn pick<'r>(&self, read: &'r Read, range: std::ops::Range<usize>) -> Option<Stored<'r>> {
         let (first, last) = (range.clone().next()?, range.end - 1);
         let middle = [first + (range.len() - 1) / 2, first + range.len() / 2];
@@ -120,15 +122,17 @@ pub(crate) struct Sort {
     pub newest_first: bool,
 }
 
-/// One key for each row of a chunk: its sort values and then its address.
+/// One key for each of some rows: its sort values and then its address.
 pub(crate) struct SortKeys {
+    /// Of the rows in their chunk.
+    positions: Vec<usize>,
     bytes: Vec<u8>,
     bounds: Vec<usize>,
 }
 
 impl SortKeys {
-    pub fn get(&self, position: usize) -> &[u8] {
-        &self.bytes[self.bounds[position]..self.bounds[position + 1]]
+    pub fn get(&self, at: usize) -> &[u8] {
+        &self.bytes[self.bounds[at]..self.bounds[at + 1]]
     }
 }
 
@@ -139,16 +143,49 @@ impl Sort {
         Ok(Self { clauses: clauses.collect::<Result<_>>()?, newest_first: false })
     }
 
-    pub fn keys(&self, scan: &Scan, rows: &[u32], scope: &Scope) -> Result<SortKeys> {
+    /// Offers rows to their groups. Most lose by their first sort value alone, and get no key. `payload` takes a row.
+    pub fn offer<P: AsRef<[u8]>>(
+        &self,
+        tops: &mut Tops,
+        (scan, Selection { rows, groups }, scope): (&Scan, Selection, &Scope),
+        mut payload: impl FnMut(u32) -> Result<P>,
+    ) -> Result<()> {
+        let keys = self.keys(scan, rows, scope, |position, head| tops.may_admit(groups[position], head))?;
+        let groups: Vec<_> = keys.positions.iter().map(|&position| groups[position]).collect();
+        tops.add(&groups, |at| keys.get(at), |at| payload(rows[keys.positions[at]]))
+    }
+
+    /// `is_wanted` is given each row's position, and the [least head](Direction::least_head) that its key can have.
+    pub fn keys(
+        &self,
+        scan: &Scan,
+        rows: &[u32],
+        scope: &Scope,
+        is_wanted: impl Fn(usize, u64) -> bool,
+    ) -> Result<SortKeys> {
         let documents = scope.as_ref().map(|path| scan.ancestors(path, &None)).transpose()?;
         let read = |clause: &Clause| match &clause.by {
             By::Values(source) => source.read(scan, rows).map(|read| Some((read.owners.runs(rows.len()), read))),
             By::Score | By::Address => Ok(None),
         };
         let reads = self.clauses.iter().map(read).collect::<Result<Vec<_>>>()?;
-        let mut keys = SortKeys { bytes: Vec::new(), bounds: vec![0] };
+        let heads: Vec<_> = match self.clauses.iter().zip(&reads).next() {
+            Some((clause, Some((runs, read)))) => (0..rows.len())
+                .map(|position| clause.direction.least_head(clause.pick(read, runs.of(position)).as_ref()))
+                .collect(),
+            _ => vec![0; rows.len()],
+        };
+        // Without a branch, so that the cache misses in `is_wanted` overlap.
+        let (mut positions, mut count) = (vec![0; rows.len()], 0);
+        for (position, head) in heads.into_iter().enumerate() {
+            positions[count] = position;
+            count += usize::from(is_wanted(position, head));
+        }
+        positions.truncate(count);
+        let mut keys = SortKeys { positions, bytes: Vec::new(), bounds: vec![0] };
         let ties = Direction { descending: self.newest_first, missing_last: false };
-        for (position, &row) in rows.iter().enumerate() {
+        for &position in &keys.positions {
+            let row = rows[position];
             let document = documents.as_ref().map_or(row, |documents| documents[row as usize]);
             let address = Stored::Long(word_to_long(scan.part.address(document)?));
             for (clause, read) in self.clauses.iter().zip(&reads) {

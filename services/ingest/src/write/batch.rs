@@ -1,6 +1,6 @@
 //! A request that has been accepted, and the rules that an operation must meet before any work is done on it.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use foldhash::HashMap;
@@ -19,8 +19,6 @@ const MAX_REQUEST_ID_BYTES: usize = 256;
 /// Starts a request id that was made up just now, so that no document can have an id that derives from it yet.
 pub const UNUSED_ID: char = '\0';
 
-static NO_OPTIONS: LazyLock<OperationOptions> = LazyLock::new(OperationOptions::default);
-
 pub struct Batch {
     /// Each replay has been replaced by the operation that it repeats.
     pub request: BulkRequest,
@@ -29,6 +27,8 @@ pub struct Batch {
     pub fingerprint: Bytes,
     /// Set if it is a piece of a file.
     pub load: Option<Arc<LoadRules>>,
+    /// For the operations that have none of their own. They are not validated.
+    pub options: OperationOptions,
     ids: IdSeries,
     may_be_repeated: bool,
     replays: HashMap<u32, Result<Replay>>,
@@ -70,7 +70,16 @@ impl Batch {
         let replays = (0..).zip(&mut request.operations).filter(|(_, operation)| operation.action() == Action::Replay);
         let replays =
             replays.map(|(number, operation)| (number, failures::unpack(operation, keeps_pipeline))).collect();
-        Ok(Self { request, principal, fingerprint, load: None, ids, may_be_repeated, replays })
+        Ok(Self {
+            request,
+            principal,
+            fingerprint,
+            load: None,
+            options: OperationOptions::default(),
+            ids,
+            may_be_repeated,
+            replays,
+        })
     }
 
     pub fn of_load(request: BulkRequest, principal: Principal, ids: IdSeries, rules: Arc<LoadRules>) -> Self {
@@ -79,6 +88,7 @@ impl Batch {
             principal,
             fingerprint: Bytes::new(),
             load: Some(rules),
+            options: OperationOptions::default(),
             ids,
             may_be_repeated: false,
             replays: HashMap::default(),
@@ -119,7 +129,7 @@ impl<'b> Op<'b> {
     }
 
     pub fn options(self) -> &'b OperationOptions {
-        self.operation.options.as_deref().unwrap_or(&NO_OPTIONS)
+        self.operation.options.as_deref().unwrap_or(&self.batch.options)
     }
 
     pub fn routing(self) -> Option<&'b str> {

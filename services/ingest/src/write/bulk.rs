@@ -35,10 +35,15 @@ pub async fn bulk(writer: &Writer, request: BulkRequest, turn: &Turn) -> Result<
     let has_replays = request.operations.iter().any(|operation| operation.action() == Action::Replay);
     let accept = move || Batch::new(request, principal).map(Arc::new);
     let batch = if has_replays { writer.node.cpu(accept).await } else { accept() }?;
-    let (mut results, ingest_took) = apply(writer, &batch, turn).await?;
+    respond(writer, &batch, turn).await
+}
+
+/// [`bulk`], for a request that has been accepted.
+pub async fn respond(writer: &Writer, batch: &Arc<Batch>, turn: &Turn) -> Result<BulkResponse> {
+    let (mut results, ingest_took) = apply(writer, batch, turn).await?;
     if !results.rejected.is_empty() && !batch.request.skip_failure_store {
         turn.wait().await;
-        failures::store(writer, &batch, &mut results).await;
+        failures::store(writer, batch, &mut results).await;
     }
     refuse_reused_id(results.into_response(ingest_took)).inspect(|response| count(&batch.request, response))
 }

@@ -27,6 +27,7 @@ mod shape;
 mod target;
 mod trial;
 mod update;
+mod versioned;
 
 use std::sync::Arc;
 
@@ -35,6 +36,7 @@ use sluicer_error::Result;
 use sluicer_proto::ingest::v1::document_service_server::DocumentServiceServer;
 use sluicer_proto::ingest::v1::load_service_server::LoadServiceServer;
 use sluicer_proto::ingest::v1::pipeline_service_server::PipelineServiceServer;
+use sluicer_proto::internal::ingest::v1::versioned_write_service_server::VersionedWriteServiceServer;
 use sluicer_rpc::{Node, Services, serve};
 pub use target::shard_id;
 use tokio::sync::Notify;
@@ -84,6 +86,7 @@ pub fn start(node: Node, catalog: Catalog, shards: Shards, steps: Steps, service
     serve!(services, LoadServiceServer::new(load::Loader::new(writer.clone())));
     serve!(services, PipelineServiceServer::new(Pipelines(writer.clone())));
     serve!(services, DocumentServiceServer::new(service::Documents(writer.clone())));
+    serve!(services, VersionedWriteServiceServer::new(versioned::Versioned(writer.clone())));
     writer
 }
 

@@ -1,5 +1,6 @@
 //! The partial stage of a transform's scan, on the node that has the source open or on one of its workers.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::buffer::BooleanBuffer;
@@ -8,7 +9,7 @@ use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 use prost::Message;
 use serde_json::Value as Json;
-use sluicer_aggregate::{Bindings, Grouping, Groups};
+use sluicer_aggregate::{Bindings, GroupId, Grouping, Groups};
 use sluicer_error::{Error, Result};
 use sluicer_mapping::{Column, Kind, SEQ_NO};
 use sluicer_proto::internal::query::v1::read_groups_response::Answer;
@@ -20,9 +21,13 @@ use sluicer_search::{
 use crate::engine::Opened;
 use crate::spread::Messages;
 
-/// A partition sends its groups, and starts afresh, once they take this much memory.
-const PAGE_MEMORY: usize = 32 << 20;
-/// What one slice of rows may add to that.
+/// A partition sends its groups, and starts afresh, once they take its share of this much memory.
+const SCAN_MEMORY: usize = 256 << 20;
+/// No share is larger than if there were this many partitions.
+const FEWEST_SHARES: usize = 4;
+/// Small pages stay in the processor's cache, and one is merged while the next is written.
+const PAGE_BYTES: usize = 256 << 10;
+/// What one slice of rows may add to a share.
 const MOST_MEMORY: usize = 512 << 20;
 
 pub type Answers = BoxStream<'static, Result<Answer>>;
@@ -50,15 +55,18 @@ impl Grouper {
         };
         // Rows mostly come in order of time. Once a key's newest row is known, its older ones cost little.
         let newest_first = self.grouping.copies_rows();
-        ScanOptions { rows, short_slices: self.reads_sources, newest_first, ..ScanOptions::default() }
+        ScanOptions { rows, short_slices: self.reads_sources && !scan.locates, newest_first, ..ScanOptions::default() }
     }
 
     /// The pages of these slices, and then their totals.
     pub fn scan(self: Arc<Self>, session: &Session, scan: GroupScan, slices: &[Slice]) -> Result<Answers> {
         let options = self.options(&scan);
-        let task = Arc::new(Task { grouper: self.clone(), scan, totals: Mutex::default() });
+        let shares = session.partitions(&self.selection, slices, options).len().max(FEWEST_SHARES);
+        // Each located row is a whole group, so holding it back would save nothing.
+        let share = if scan.locations.is_empty() { SCAN_MEMORY / shares } else { PAGE_BYTES };
+        let task = Arc::new(Task { grouper: self.clone(), scan, share, totals: Mutex::default() });
         let shared = task.clone();
-        let partition = move || Partition { task: shared.clone(), groups: None, empty_memory: 0 };
+        let partition = move || Partition { task: shared.clone(), groups: None, empty_memory: 0, unsent: 0..0 };
         let pages = session.scan_slices(&self.selection, slices, options, partition)?.map_ok(Answer::Page);
         Ok(pages.chain(stream::once(async move { Ok(Answer::Totals(*task.totals.lock())) })).boxed())
     }
@@ -93,6 +101,8 @@ impl GroupErrand {
 struct Task {
     grouper: Arc<Grouper>,
     scan: GroupScan,
+    /// The memory that the groups of one partition may take.
+    share: usize,
     totals: Mutex<ScanTotals>,
 }
 
@@ -109,6 +119,8 @@ struct Partition {
     groups: Option<Groups>,
     /// What the wanted keys take before any row has come.
     empty_memory: usize,
+    /// Empty unless the groups are being sent.
+    unsent: Range<GroupId>,
 }
 
 impl Consumer for Partition {
@@ -135,13 +147,22 @@ impl Consumer for Partition {
         groups.update(&self.task.grouper.input.part(rows, matched, &address)?, matched)?;
         seq_nos.into_inner().transpose()?;
         self.task.totals.lock().rows += matched.count_set_bits() as u64;
-        if groups.memory() > self.empty_memory + PAGE_MEMORY { self.finish() } else { Ok(None) }
+        if groups.memory() > self.empty_memory + self.task.share { self.finish() } else { Ok(None) }
     }
 
     fn finish(&mut self) -> Result<Option<Vec<u8>>> {
         let Some(groups) = self.groups.take() else { return Ok(None) };
-        self.task.totals.lock().keyless_rows += groups.keyless_rows();
-        Ok(groups.encode(groups.ids()))
+        if !self.has_more_to_send() {
+            self.task.totals.lock().keyless_rows += groups.keyless_rows();
+            self.unsent = groups.ids();
+        }
+        let page = groups.encode(&mut self.unsent, PAGE_BYTES);
+        self.groups = self.has_more_to_send().then_some(groups);
+        Ok(page)
+    }
+
+    fn has_more_to_send(&self) -> bool {
+        !self.unsent.is_empty()
     }
 
     fn memory(&self) -> usize {

@@ -1,7 +1,7 @@
 //! Recent jobs, in sled. Ids grow with time, so the first key is the oldest.
 
 use prost::Message;
-use sluicer_error::Result;
+use sluicer_error::{Error, Result};
 use sluicer_proto::transform::v1::Job;
 use sluicer_rpc::{Creator, Sled, blocking};
 

@@ -7,4 +7,4 @@ mod writer;
 
 pub use runner::{Control, Runner};
 pub use service::Service;
-pub use writer::write_batch;
+pub use writer::{write_batch, write_versioned};

@@ -4,12 +4,15 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use sluicer_catalog::new_uuid;
-use sluicer_error::{Error, Kind, Result};
+use sluicer_error::{Kind, Result};
 use sluicer_proto::OPERATION_LEFT_OUT;
 use sluicer_proto::common::v1::ErrorKind;
 use sluicer_proto::ingest::v1::document_service_client::DocumentServiceClient;
 use sluicer_proto::ingest::v1::{BulkRequest, BulkResponse, Operation, OperationResult, Outcome};
+use sluicer_proto::internal::ingest::v1::versioned_write_service_client::VersionedWriteServiceClient;
+use sluicer_proto::internal::ingest::v1::{WriteVersionedRequest, WriteVersionedResponse};
 use sluicer_rpc::{Node, client, from_status};
+use tonic::{Response, Status};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 /// With the pause doubling, this is about a minute in all.
@@ -62,33 +65,44 @@ async fn send(
     node: &Node,
     options: &BulkRequest,
     operations: &[Operation],
-    mut on_retry: impl FnMut(),
+    on_retry: impl FnMut(),
 ) -> Result<BulkResponse> {
-    let (request_id, mut retries) = (new_uuid(), 0);
-    loop {
+    let request_id = new_uuid();
+    let attempt = || {
         let batch = BulkRequest { request_id: request_id.clone(), operations: operations.into(), ..options.clone() };
-        let outcome = client!(node, DocumentServiceClient).bulk(batch).await;
-        let outcome = outcome.map(tonic::Response::into_inner).map_err(from_status);
-        if retries == MAX_RETRIES || !is_passing_trouble(&outcome) {
+        async move { client!(node, DocumentServiceClient).bulk(batch).await }
+    };
+    persist(attempt, |reply| &reply.results, on_retry).await
+}
+
+/// Writes documents that a second attempt would only replace with themselves.
+pub async fn write_versioned(node: &Node, batch: WriteVersionedRequest) -> Result<WriteVersionedResponse> {
+    let attempt = || async { client!(node, VersionedWriteServiceClient).write_versioned(batch.clone()).await };
+    persist(attempt, |reply| &reply.unwritten, || ()).await
+}
+
+/// Makes attempts for as long as a node is busy or absent, for the whole call or for one of its `results`.
+async fn persist<R, F: Future<Output = Result<Response<R>, Status>>>(
+    attempt: impl Fn() -> F,
+    results: fn(&R) -> &[OperationResult],
+    mut on_retry: impl FnMut(),
+) -> Result<R> {
+    let mut retries = 0;
+    loop {
+        let outcome = attempt().await.map(Response::into_inner).map_err(from_status);
+        let may_pass = match &outcome {
+            Err(error) => matches!(error.kind(), Kind::Overloaded | Kind::Unavailable),
+            Ok(reply) => results(reply).iter().filter_map(OperationResult::error).any(|error| {
+                error.r#type != OPERATION_LEFT_OUT
+                    && matches!(error.kind(), ErrorKind::Overloaded | ErrorKind::Unavailable)
+            }),
+        };
+        if retries == MAX_RETRIES || !may_pass {
             return outcome;
         }
         on_retry();
         tokio::time::sleep(FIRST_PAUSE * 2_u32.pow(retries)).await;
         retries += 1;
-    }
-}
-
-fn is_passing_trouble(outcome: &Result<BulkResponse, Error>) -> bool {
-    match outcome {
-        Err(error) => matches!(error.kind(), Kind::Overloaded | Kind::Unavailable),
-        Ok(reply) => {
-            let mut errors = reply
-                .results
-                .iter()
-                .filter_map(OperationResult::error)
-                .filter(|error| error.r#type != OPERATION_LEFT_OUT);
-            reply.errors && errors.any(|error| matches!(error.kind(), ErrorKind::Overloaded | ErrorKind::Unavailable))
-        }
     }
 }
 

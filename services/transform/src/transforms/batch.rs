@@ -3,11 +3,13 @@
 //! Groups that do not fit in memory together are computed in several passes, each over the keys of one hash partition.
 //!
 //! `latest` first finds where each key's newest row is, from columns alone. Its passes then each take a run of those
-//! rows, so that no source is read twice and most are never read.
+//! rows, so that no source is read twice and most are never read. Each row is a whole group, so each page is written as
+//! it comes.
 
 use std::sync::Arc;
 use std::time::Instant;
 
+use bytes::Bytes;
 use serde_json::json;
 use sluicer_aggregate::{Grouping, Groups};
 use sluicer_catalog::now_millis;
@@ -16,6 +18,7 @@ use sluicer_proto::internal::query::v1::{GroupScan, ScanTotals};
 use sluicer_rpc::blocking;
 
 use super::destination::{self, Target, version_at};
+use super::output::Rows;
 use super::record::Record;
 use super::source::Source;
 use super::worker::{Worker, millis_since};
@@ -28,14 +31,14 @@ const SPLIT_BITS: u32 = 2;
 /// Fewer groups are large because of what they hold, and splitting them further would not end.
 const FEWEST_TO_SPLIT: usize = 16;
 /// How many located rows a pass takes.
-const PASS_ROWS: usize = 1 << 15;
+const PASS_ROWS: usize = 1 << 18;
 
 pub struct Passes {
     pub source: Source,
     pub grouping: Arc<Grouping>,
     pending: Vec<GroupScan>,
-    /// A scan that has been started, and whose pages have not been read.
-    running: Option<GroupScan>,
+    /// Whether a scan of located rows has pages left.
+    is_copying: bool,
     is_planned: bool,
     /// Of the whole source.
     totals: ScanTotals,
@@ -44,8 +47,8 @@ pub struct Passes {
 
 impl Passes {
     pub fn new((source, grouping): (Source, Arc<Grouping>)) -> Self {
-        let (pending, running, totals) = Default::default();
-        Self { source, grouping, pending, running, is_planned: false, totals, pages: 0 }
+        let (pending, totals) = Default::default();
+        Self { source, grouping, pending, is_copying: false, is_planned: false, totals, pages: 0 }
     }
 
     /// Some of the groups, each of them whole.
@@ -57,12 +60,18 @@ impl Passes {
                 None => vec![GroupScan::default()],
             };
         }
-        let groups = self.next_pass().await?;
-        // Such a pass is small, so the next can be read while this one is written.
-        if self.pending.last().is_some_and(|scan| !scan.locations.is_empty()) {
-            self.running = self.start_next();
+        loop {
+            if self.is_copying
+                && let Some(page) = self.source.next_page().await?
+            {
+                return self.merge(Groups::new(&self.grouping, MOST_MEMORY), page).await.map(Some);
+            }
+            let Some(scan) = self.pending.pop_if(|scan| !scan.locations.is_empty()) else { break };
+            self.source.scan(scan);
+            self.is_copying = true;
         }
-        Ok(groups)
+        self.is_copying = false;
+        self.next_pass().await
     }
 
     /// The ascending locations of the rows to copy, if there are any and each stands for exactly one whole group.
@@ -90,17 +99,12 @@ impl Passes {
         .await
     }
 
-    fn start_next(&mut self) -> Option<GroupScan> {
-        self.pending.pop().inspect(|scan| self.source.scan(scan.clone()))
-    }
-
     async fn next_pass(&mut self) -> Result<Option<Groups>> {
-        while let Some(scan) = self.running.take().or_else(|| self.start_next()) {
+        while let Some(scan) = self.pending.pop() {
+            self.source.scan(scan.clone());
             if let Some(groups) = self.gather(&scan).await? {
-                // Whatever its partition, such a pass sees every row.
-                if scan.locations.is_empty() {
-                    self.totals = self.source.totals;
-                }
+                // Whatever its partition, a pass sees every row.
+                self.totals = self.source.totals;
                 return Ok(Some(groups));
             }
             self.source.abandon().await?;
@@ -121,11 +125,30 @@ impl Passes {
             if groups.memory() > PASS_MEMORY && groups.ids().len() >= FEWEST_TO_SPLIT {
                 return Ok(None);
             }
-            groups = blocking(move || groups.merge(&page).map(|()| groups)).await?;
-            self.pages += 1;
+            groups = self.merge(groups, page).await?;
         }
         Ok(Some(groups))
     }
+
+    async fn merge(&mut self, mut groups: Groups, page: Bytes) -> Result<Groups> {
+        self.pages += 1;
+        blocking(move || groups.merge(&page).map(|()| groups)).await
+    }
+}
+
+async fn put_all(worker: &Worker, passes: &mut Passes, mut rows: Rows) -> Result<Rows> {
+    let mut started = Instant::now();
+    while let Some(groups) = passes.next().await? {
+        worker.count(|stats| {
+            stats.documents_without_key = passes.totals.keyless_rows;
+            stats.pages_processed += std::mem::take(&mut passes.pages);
+            stats.search_total += 1;
+            stats.search_time_in_ms += millis_since(started);
+        });
+        rows = rows.fill(move |rows| groups.ids().try_for_each(|group| rows.put_unless_absent(&groups, group))).await?;
+        started = Instant::now();
+    }
+    Ok(rows)
 }
 
 pub async fn run(worker: &Worker, record: &Record) -> Result<()> {
@@ -133,22 +156,10 @@ pub async fn run(worker: &Worker, record: &Record) -> Result<()> {
     let mut checkpoint = worker.begin_checkpoint();
     let mut passes = Passes::new(Source::open_whole(&env.node, &record.definition).await?);
     let target = Target::prepare(env, record, &passes.grouping).await?;
-    let mut started = Instant::now();
-    while let Some(groups) = passes.next().await? {
-        let (totals, pages) = (passes.totals, std::mem::take(&mut passes.pages));
-        checkpoint.documents_processed = totals.rows;
-        worker.count(|stats| {
-            stats.documents_without_key = totals.keyless_rows;
-            stats.pages_processed += pages;
-            stats.search_total += 1;
-            stats.search_time_in_ms += millis_since(started);
-        });
-        let produce =
-            move |rows: &mut output::Rows| groups.ids().try_for_each(|group| rows.put_unless_absent(&groups, group));
-        checkpoint.documents_indexed +=
-            output::write(worker, record, (&target, version), &passes.grouping, produce).await?;
-        started = Instant::now();
-    }
+    let grouping = passes.grouping.clone();
+    checkpoint.documents_indexed =
+        output::write(worker, record, (&target, version), &grouping, |rows| put_all(worker, &mut passes, rows)).await?;
+    checkpoint.documents_processed = passes.totals.rows;
     // An attempt that was cut short may have written groups that are gone by now.
     if destination::sharer(&*env.catalog.current().await?, record)?.is_none() {
         let earlier_attempts =

@@ -11,17 +11,22 @@ pub struct IdMaker {
     /// The positions of the key's values, in the order of their names.
     order: Vec<usize>,
     encoded: Vec<u8>,
+    text: String,
 }
 
 impl IdMaker {
     pub fn new<'n>(names: impl Iterator<Item = &'n str>) -> Self {
         let mut named: Vec<_> = names.zip(0..).collect();
         named.sort_unstable();
-        Self { order: named.into_iter().map(|(_, position)| position).collect(), encoded: Vec::new() }
+        Self {
+            order: named.into_iter().map(|(_, position)| position).collect(),
+            encoded: Vec::new(),
+            text: String::new(),
+        }
     }
 
     /// The first byte of each of the first values, and then a hash of them all.
-    pub fn id(&mut self, values: &[Value]) -> String {
+    pub fn id(&mut self, values: &[Value]) -> &str {
         let (mut id, prefix) = ([0; 24], self.order.len().min(PREFIX_VALUES));
         self.encoded.clear();
         for (place, &position) in self.order.iter().enumerate() {
@@ -34,7 +39,9 @@ impl IdMaker {
         }
         let hash = murmur3::murmur3_x64_128_of_slice(&self.encoded, SEED);
         id[prefix..prefix + 16].copy_from_slice(&hash.rotate_left(64).to_be_bytes());
-        URL_SAFE_NO_PAD.encode(id)
+        self.text.clear();
+        URL_SAFE_NO_PAD.encode_string(id, &mut self.text);
+        &self.text
     }
 }
 
@@ -68,7 +75,7 @@ mod tests {
 
     #[test]
     fn follows_the_names_and_tells_all_keys_apart() {
-        let id = |names: [&str; 2], values: [Value; 2]| IdMaker::new(names.into_iter()).id(&values);
+        let id = |names: [&str; 2], values: [Value; 2]| IdMaker::new(names.into_iter()).id(&values).to_owned();
         assert_eq!(id(["a", "b"], [json!(1), json!("x")]), id(["b", "a"], [json!("x"), json!(1)]));
         assert_ne!(id(["a", "b"], [json!("x$x"), json!("x")]), id(["a", "b"], [json!("x"), json!("x$x")]));
         assert_ne!(id(["a", "b"], [json!(null), json!(1)]), id(["a", "b"], [json!("__NULL_VALUE__"), json!(1)]));

@@ -5,7 +5,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
 use futures::stream::Stream;
 use futures::{StreamExt, TryStreamExt};
 use serde_json::{Value, json};
@@ -13,7 +12,8 @@ use sluicer_aggregate::{GroupId, Grouping, Groups};
 use sluicer_catalog::{now_millis, selector};
 use sluicer_error::{Error, Kind, Result};
 use sluicer_proto::common::v1::IndexSelector;
-use sluicer_proto::ingest::v1::{Action, BulkRequest, BulkResponse, Operation, OperationOptions, Outcome, VersionType};
+use sluicer_proto::ingest::v1::{Action, BulkRequest, Operation, OperationOptions, Outcome};
+use sluicer_proto::internal::ingest::v1::WriteVersionedRequest;
 use sluicer_proto::internal::query::v1::scan_service_client::ScanServiceClient;
 use sluicer_proto::internal::query::v1::{ScanRequest, ScannedDocument};
 use sluicer_rpc::{CallContext, blocking, client, error_from_proto, from_status};
@@ -25,118 +25,130 @@ use super::destination::Target;
 use super::document_id::IdMaker;
 use super::record::Record;
 use super::worker::{Worker, millis_since};
-use crate::jobs::write_batch;
+use crate::jobs::{write_batch, write_versioned};
 
 const BATCH_DOCUMENTS: usize = 8_192;
 const BATCH_BYTES: usize = 4 << 20;
-const BATCHES_IN_FLIGHT: usize = 3;
+const BATCHES_IN_FLIGHT: usize = 4;
 
-/// Turns groups into operations.
+/// Documents, as [`WriteVersionedRequest`] holds them.
+#[derive(Default)]
+struct Batch {
+    text: Vec<u8>,
+    lengths: Vec<u32>,
+}
+
+impl Batch {
+    fn documents(&self) -> usize {
+        self.lengths.len() / 2
+    }
+
+    /// `write` appends the source, or nothing for a deletion, and tells whether the operation is wanted at all.
+    fn push(&mut self, id: &str, write: impl FnOnce(&mut Vec<u8>) -> bool) {
+        let start = self.text.len();
+        self.text.extend_from_slice(id.as_bytes());
+        match write(&mut self.text) {
+            true => self.lengths.extend([id.len(), self.text.len() - start - id.len()].map(|length| length as u32)),
+            false => self.text.truncate(start),
+        }
+    }
+
+    fn into_request(self, to: &WriteVersionedRequest) -> WriteVersionedRequest {
+        WriteVersionedRequest { text: self.text.into(), lengths: self.lengths, ..to.clone() }
+    }
+}
+
+/// Turns groups into batches.
 pub struct Rows {
     grouping: Arc<Grouping>,
     ids: IdMaker,
-    version: i64,
     most: usize,
-    /// The documents of the next batch, end to end.
-    text: Vec<u8>,
-    /// The id of each, and where it ends. An empty document is a deletion.
-    ends: Vec<(String, usize)>,
-    batches: mpsc::Sender<Vec<Operation>>,
+    next: Batch,
+    batches: mpsc::Sender<Batch>,
     worker: Worker,
 }
 
 impl Rows {
+    /// Lets `put` write documents, off the async threads.
+    pub async fn fill(mut self, put: impl FnOnce(&mut Self) -> Result<()> + Send + 'static) -> Result<Self> {
+        let started = std::time::Instant::now();
+        let rows = blocking(move || put(&mut self).map(|()| self)).await?;
+        rows.worker.count(|stats| stats.index_time_in_ms += millis_since(started));
+        Ok(rows)
+    }
+
     /// Writes the group's document, or deletes it if it has none.
     pub fn put(&mut self, groups: &Groups, group: GroupId) -> Result<()> {
-        self.render(groups, group);
-        self.push(groups.key(group))
+        self.push(groups, group, true)
     }
 
     /// The same, for a destination that has nothing to delete.
     pub fn put_unless_absent(&mut self, groups: &Groups, group: GroupId) -> Result<()> {
-        if self.render(groups, group) { self.push(groups.key(group)) } else { Ok(()) }
+        self.push(groups, group, false)
     }
 
-    fn render(&mut self, groups: &Groups, group: GroupId) -> bool {
-        let start = self.text.len();
-        groups.write_document(group, &mut self.text).unwrap_or_else(|error| {
-            self.text.truncate(start);
-            let key = Value::from(self.grouping.key_values(groups.key(group)).unwrap_or_default());
-            self.worker.note_rejection(&format!("the group {key}"), &error);
-            false
-        })
-    }
-
-    fn push(&mut self, key: &[u8]) -> Result<()> {
-        self.ends.push((self.ids.id(&self.grouping.key_values(key)?), self.text.len()));
-        if self.ends.len() < self.most && self.text.len() < BATCH_BYTES { Ok(()) } else { self.flush() }
+    fn push(&mut self, groups: &Groups, group: GroupId, deletes: bool) -> Result<()> {
+        let key = self.grouping.key_values(groups.key(group))?;
+        self.next.push(self.ids.id(&key), |text| {
+            let start = text.len();
+            let has_document = groups.write_document(group, text).unwrap_or_else(|error| {
+                text.truncate(start);
+                self.worker.note_rejection(&format!("the group {}", Value::from(key)), &error);
+                false
+            });
+            has_document || deletes
+        });
+        if self.next.documents() < self.most && self.next.text.len() < BATCH_BYTES { Ok(()) } else { self.flush() }
     }
 
     fn flush(&mut self) -> Result<()> {
-        let (text, mut start) = (Bytes::from(std::mem::take(&mut self.text)), 0);
-        let operation = |(id, end)| versioned(id, text.slice(std::mem::replace(&mut start, end)..end), self.version);
-        let batch: Vec<_> = self.ends.drain(..).map(operation).collect();
-        if batch.is_empty() {
-            Ok(())
-        } else {
-            self.batches.blocking_send(batch).map_err(|_| Error::unavailable("the write was given up"))
+        let Batch { text, lengths } = &self.next;
+        if lengths.is_empty() {
+            return Ok(());
         }
+        // The next will be of much the same size.
+        let empty = Batch { text: Vec::with_capacity(text.len() * 9 / 8), lengths: Vec::with_capacity(lengths.len()) };
+        let full = std::mem::replace(&mut self.next, empty);
+        self.batches.blocking_send(full).map_err(|_| Error::unavailable("the write was given up"))
     }
 }
 
-fn versioned(id: String, source: Bytes, version: i64) -> Operation {
-    let options = OperationOptions {
-        version: Some(version),
-        version_type: VersionType::ExternalGte.into(),
-        ..OperationOptions::default()
-    };
-    let action = if source.is_empty() { Action::Delete } else { Action::Index };
-    Operation { action: action.into(), id: Some(id), source, options: Some(options.into()), ..Operation::default() }
-}
-
-/// Writes what `produce` puts, with this version, and returns how many documents were stored.
-pub async fn write(
+/// Writes what `produce` [fills](Rows::fill) the rows with, with this version. Returns how many documents were stored.
+pub async fn write<F: Future<Output = Result<Rows>>>(
     worker: &Worker,
     record: &Record,
     (target, version): (&Target, i64),
     grouping: &Arc<Grouping>,
-    produce: impl FnOnce(&mut Rows) -> Result<()> + Send + 'static,
+    produce: impl FnOnce(Rows) -> F,
 ) -> Result<u64> {
     let (rate, (batches, receiver)) = (record.definition.settings.docs_per_second, mpsc::channel(1));
     let (ids, most) = (
         IdMaker::new(grouping.key_names()),
         rate.map_or(BATCH_DOCUMENTS, |rate| (rate as usize).clamp(1, BATCH_DOCUMENTS)),
     );
-    let (grouping, text, ends) = (grouping.clone(), Vec::new(), Vec::new());
-    let mut rows = Rows { grouping, ids, version, most, text, ends, batches, worker: worker.clone() };
-    let produced = blocking(move || produce(&mut rows).and_then(|()| rows.flush()));
+    let rows = Rows { grouping: grouping.clone(), ids, most, next: Batch::default(), batches, worker: worker.clone() };
+    let produced = async { produce(rows).await?.fill(Rows::flush).await.map(|_| std::time::Instant::now()) };
 
-    let pipeline = &record.definition.dest.pipeline;
-    let store = |operations| {
-        let batch = BulkRequest {
-            index: target.name.clone(),
-            pipeline: pipeline.clone(),
-            operations,
-            ..BulkRequest::default()
-        };
-        // The worker waits for these when it stops, so that none lands after its destination is deleted.
-        worker.writes.spawn(CallContext::inherit(store(worker.clone(), batch, version)))
-    };
+    let (index, pipeline) = (target.name.clone(), record.definition.dest.pipeline.clone());
+    let to = WriteVersionedRequest { index, pipeline, version, ..WriteVersionedRequest::default() };
+    // The worker waits for these when it stops, so that none lands after its destination is deleted.
+    let store = |batch| worker.writes.spawn(CallContext::inherit(store(worker.clone(), batch, to.clone())));
     let outcomes = throttled(ReceiverStream::new(receiver), rate).map(store).buffer_unordered(BATCHES_IN_FLIGHT);
     let written = outcomes
         .map(|outcome| outcome.map_err(Error::internal).flatten())
         .try_fold(0, async |all, more| Ok(all + more));
-    let started = std::time::Instant::now();
     let (written, produced) = tokio::join!(written, produced);
-    worker.count(|stats| stats.index_time_in_ms += millis_since(started));
-    written.and_then(|count| produced.map(|()| count))
+    let (count, last_made) = (written?, produced?);
+    worker.count(|stats| stats.index_time_in_ms += millis_since(last_made));
+    Ok(count)
 }
 
 /// Holds each batch back until it has had its share of time.
-fn throttled(batches: impl Stream<Item = Vec<Operation>>, rate: Option<f64>) -> impl Stream<Item = Vec<Operation>> {
-    let (started, mut sent) = (Instant::now(), 0);
+fn throttled(batches: impl Stream<Item = Batch>, rate: Option<f64>) -> impl Stream<Item = Batch> {
+    let (mut started, mut sent) = (None, 0);
     batches.then(move |batch| {
-        sent += batch.len();
+        sent += batch.documents();
+        let started = *started.get_or_insert_with(Instant::now);
         let due = rate.map(|rate| started + Duration::from_secs_f64((sent as f64 / rate).min(f64::from(u32::MAX))));
         async move {
             if let Some(due) = due {
@@ -148,46 +160,33 @@ fn throttled(batches: impl Stream<Item = Vec<Operation>>, rate: Option<f64>) -> 
 }
 
 /// A document that is dropped or rejected must not leave its group's older one behind.
-async fn store(worker: Worker, batch: BulkRequest, version: i64) -> Result<u64> {
-    let index = batch.index.clone();
-    let (reply, mut stored, mut outdated) = (send(&worker, batch).await?, 0, Vec::new());
-    for result in &reply.results {
-        let error = result.error().cloned().map(error_from_proto);
-        if let Some(error) = &error {
-            if !concerns_one_document(error) {
-                return Err(error.clone());
+async fn store(worker: Worker, batch: Batch, to: WriteVersionedRequest) -> Result<u64> {
+    let (reply, mut outdated) = (write_versioned(&worker.env.node, batch.into_request(&to)).await?, Batch::default());
+    for result in &reply.unwritten {
+        if let Some(error) = result.error().cloned().map(error_from_proto) {
+            if !concerns_one_document(&error) {
+                return Err(error);
             }
-            worker.note_rejection(&format!("the document [{}]", result.id), error);
+            worker.note_rejection(&format!("the document [{}]", result.id), &error);
         }
-        match result.outcome() {
-            Outcome::Created | Outcome::Updated => stored += 1,
-            Outcome::Noop | Outcome::Failed if !result.id.is_empty() => {
-                outdated.push(versioned(result.id.clone(), Bytes::new(), version))
-            }
-            _ => {}
-        }
+        outdated.push(&result.id, |_| !result.id.is_empty());
+    }
+    let mut deleted = reply.deleted;
+    if outdated.documents() > 0 {
+        deleted += write_versioned(&worker.env.node, outdated.into_request(&to)).await?.deleted;
     }
     worker.count(|stats| {
         stats.index_total += 1;
-        stats.documents_indexed += stored;
+        stats.documents_indexed += reply.stored;
+        stats.documents_deleted += deleted;
     });
-    if !outdated.is_empty() {
-        send(&worker, BulkRequest { index, operations: outdated, ..BulkRequest::default() }).await?;
-    }
-    Ok(stored)
+    Ok(reply.stored)
 }
 
 /// A plain `exception` is a fault of Sluicer or of a connection, and says nothing about the document.
 fn concerns_one_document(error: &Error) -> bool {
     matches!(error.kind(), Kind::Invalid | Kind::Conflict | Kind::TooLarge | Kind::Internal)
         && !matches!(error.error_type(), "index_closed_exception" | "exception")
-}
-
-async fn send(worker: &Worker, batch: BulkRequest) -> Result<BulkResponse> {
-    let reply = write_batch(&worker.env.node, batch, || ()).await?;
-    let deleted = reply.results.iter().filter(|result| result.outcome() == Outcome::Deleted).count();
-    worker.count(|stats| stats.documents_deleted += deleted as u64);
-    Ok(reply)
 }
 
 /// Deletes the matching documents, unless they change meanwhile.
@@ -210,7 +209,9 @@ pub async fn delete_matching(worker: &Worker, index: &str, query: Value) -> Resu
     };
     while let Some(message) = messages.try_next().await? {
         let operations = message.documents.into_iter().map(delete).collect();
-        let reply = send(worker, BulkRequest { operations, ..BulkRequest::default() }).await?;
+        let reply = write_batch(&worker.env.node, BulkRequest { operations, ..BulkRequest::default() }, || ()).await?;
+        let deleted = reply.results.iter().filter(|result| result.outcome() == Outcome::Deleted).count();
+        worker.count(|stats| stats.documents_deleted += deleted as u64);
         let mut errors = reply.results.iter().filter_map(|result| result.error().cloned()).map(error_from_proto);
         errors.find(|error| error.kind() != Kind::Conflict).map_or(Ok(()), Err)?;
     }

@@ -75,7 +75,7 @@ impl Metric for ScriptedMetric {
     }
 
     fn update(&self, kept: &mut Multisets, scan: &Scan, Selection { rows, groups }: Selection) -> Result<()> {
-        let addresses = Sort { clauses: Vec::new(), newest_first: false }.keys(scan, rows, &self.scope)?;
+        let addresses = Sort { clauses: Vec::new(), newest_first: false }.keys(scan, rows, &self.scope, |_, _| true)?;
         let sources = self.fields.iter().filter_map(|(name, source)| Some((name, source.as_ref()?)));
         let reads = sources
             .map(|(name, source)| source.read(scan, rows).map(|read| (name, read.owners.runs(rows.len()), read)));
@@ -127,11 +127,11 @@ const SOURCE: &str = "_source";
 struct KeptRow<'a, 'm> {
     arena: &'a Arena,
     metric: &'m ScriptedMetric,
-    values: Vec<Option<Stored<'static>>>,
+    values: key::KeyValues<'m>,
 }
 
 impl KeptRow<'_, '_> {
-    fn values_of(&self, field: &str) -> impl Iterator<Item = &Stored<'static>> {
+    fn values_of(&self, field: &str) -> impl Iterator<Item = &Stored<'_>> {
         let is_named = |run: &&[Option<Stored>]| matches!(run.first(), Some(Some(Stored::Text(name))) if name == field);
         self.values.split(Option::is_none).find(is_named).into_iter().flatten().skip(1).flatten()
     }

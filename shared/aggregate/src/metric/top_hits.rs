@@ -115,8 +115,7 @@ impl Metric for TopHits {
 
     fn update(&self, (totals, tops): &mut Self::State, scan: &Scan, selection: Selection) -> Result<()> {
         totals.add(selection.groups);
-        let keys = self.sort.keys(scan, selection.rows, &self.scope)?;
-        tops.add(selection.groups, |at| keys.get(at), |at| self.payload(scan, selection.rows[at]))
+        self.sort.offer(tops, (scan, selection, &self.scope), |row| self.payload(scan, row))
     }
 
     fn finish<'s>(&'s self, (totals, tops): &'s Self::State, group: Group) -> Result<Outcome<'s>> {

@@ -52,16 +52,15 @@ impl Metric for TopMetrics {
     }
 
     fn update(&self, tops: &mut Tops, scan: &Scan, selection: Selection) -> Result<()> {
-        let keys = self.sort.keys(scan, selection.rows, &self.scope)?;
-        let payload = |at: usize| {
+        let payload = |row| {
             let mut payload = Vec::new();
             for (_, source) in &self.metrics {
-                let read = source.read(scan, &selection.rows[at..=at])?;
+                let read = source.read(scan, &[row])?;
                 Direction::default().write(read.iter().next().as_ref(), &mut payload);
             }
             Ok(payload)
         };
-        tops.add(selection.groups, |at| keys.get(at), payload)
+        self.sort.offer(tops, (scan, selection, &self.scope), payload)
     }
 
     fn finish(&self, tops: &Tops, group: Group) -> Result<Outcome<'_>> {

@@ -2,7 +2,7 @@
 
 use sluicer_error::Result;
 
-use super::{Group, Retraction, Sign, Store, bytes_of};
+use super::{Group, Retraction, Sign, Store, bytes_of, load_ahead};
 use crate::codec::{Reader, Writer};
 use crate::key::{double_to_word, word_to_double};
 
@@ -32,6 +32,10 @@ impl<const GREATEST: bool> Extremes<GREATEST> {
 impl<const GREATEST: bool> Store for Extremes<GREATEST> {
     fn resize(&mut self, groups: usize) {
         self.0.resize(groups, 0);
+    }
+
+    fn load_ahead(&self, groups: &[Group]) {
+        load_ahead(&self.0, groups, |&rank| rank);
     }
 
     fn encode(&self, group: Group, out: &mut Writer) {

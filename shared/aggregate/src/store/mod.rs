@@ -12,6 +12,8 @@ mod sum;
 mod tables;
 mod top;
 
+use std::hint::black_box;
+
 pub(crate) use extreme::{Extremes, Maxima, Minima};
 pub(crate) use interner::Interner;
 pub(crate) use multiset::Multisets;
@@ -68,6 +70,9 @@ pub(crate) trait Store: Send + Sync {
     /// Makes room for the groups below `groups`. It never shrinks.
     fn resize(&mut self, groups: usize);
 
+    /// Brings the values of some groups into the processor's cache, if that is worth it. See [`load_ahead`].
+    fn load_ahead(&self, _groups: &[Group]) {}
+
     fn encode(&self, group: Group, out: &mut Writer);
 
     /// Adds to `group`, or takes from it, what [`Store::encode`] wrote.
@@ -81,6 +86,11 @@ impl<A: Store, B: Store> Store for (A, B) {
     fn resize(&mut self, groups: usize) {
         self.0.resize(groups);
         self.1.resize(groups);
+    }
+
+    fn load_ahead(&self, groups: &[Group]) {
+        self.0.load_ahead(groups);
+        self.1.load_ahead(groups);
     }
 
     fn encode(&self, group: Group, out: &mut Writer) {
@@ -103,6 +113,10 @@ macro_rules! delegate_store {
         impl$(<$parameter: $bound>)? $crate::store::Store for $name {
             fn resize(&mut self, groups: usize) {
                 self.state.resize(groups);
+            }
+
+            fn load_ahead(&self, groups: &[$crate::store::Group]) {
+                self.state.load_ahead(groups);
             }
 
             fn encode(&self, group: $crate::store::Group, out: &mut $crate::codec::Writer) {
@@ -130,6 +144,14 @@ pub(crate) fn bytes_of<T>(items: &Vec<T>) -> usize {
     items.capacity() * size_of::<T>()
 }
 
+/// Reads a word of each group's value. These loads wait for memory side by side, where those of a long loop take turns.
+fn load_ahead<T>(values: &[T], groups: &[Group], word: impl Fn(&T) -> u64) {
+    const CACHED_BYTES: usize = 256 << 10;
+    if size_of_val(values) > CACHED_BYTES {
+        black_box(groups.iter().fold(0, |all, &group| all ^ word(&values[group as usize])));
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct Counts(Vec<u64>);
 
@@ -152,6 +174,10 @@ impl Counts {
 impl Store for Counts {
     fn resize(&mut self, groups: usize) {
         self.0.resize(groups, 0);
+    }
+
+    fn load_ahead(&self, groups: &[Group]) {
+        load_ahead(&self.0, groups, |&count| count);
     }
 
     fn encode(&self, group: Group, out: &mut Writer) {

@@ -7,7 +7,7 @@
 use hashbrown::HashMap;
 use sluicer_error::Result;
 
-use super::{Group, Retraction, Sign, Store, bytes_of};
+use super::{Group, Retraction, Sign, Store, bytes_of, load_ahead};
 use crate::codec::{Reader, Writer};
 
 #[derive(Default)]
@@ -36,6 +36,7 @@ fn add_up_exactly(terms: &[f64]) -> bool {
 
 impl Sums {
     pub fn add(&mut self, groups: &[Group], terms: impl IntoIterator<Item = f64>) {
+        self.load_ahead(groups);
         for (&group, term) in groups.iter().zip(terms) {
             self.add_one(group, term);
         }
@@ -89,6 +90,10 @@ const HAS_SPILL: u64 = 2;
 impl Store for Sums {
     fn resize(&mut self, groups: usize) {
         self.pairs.resize(groups, (0.0, 0.0));
+    }
+
+    fn load_ahead(&self, groups: &[Group]) {
+        load_ahead(&self.pairs, groups, |(high, _)| high.to_bits());
     }
 
     fn encode(&self, group: Group, out: &mut Writer) {

@@ -7,8 +7,9 @@ use std::collections::BinaryHeap;
 use sluicer_error::Result;
 use smallvec::SmallVec;
 
-use super::{Group, Retraction, Sign, Store, bytes_of};
+use super::{Group, Retraction, Sign, Store, bytes_of, load_ahead};
 use crate::codec::{Reader, Writer};
+use crate::key::head;
 
 /// Room for a key of one number and an address, and for one location.
 type Key = SmallVec<[u8; 24]>;
@@ -35,7 +36,9 @@ pub(crate) struct Tops {
     size: usize,
     /// Whether the payloads of rows with the same key are joined, where otherwise the least would win.
     joins_ties: bool,
-    /// The worst entry of each group. Most rows are only compared with it.
+    /// The head of the worst key in each group that is full. Most rows are only compared with it.
+    bars: Vec<u64>,
+    /// The worst entry of each group.
     worst: Vec<Option<Entry>>,
     /// The other entries of each group. There are none of these heaps if the size is 1.
     others: Vec<BinaryHeap<Entry>>,
@@ -45,7 +48,7 @@ pub(crate) struct Tops {
 impl Tops {
     /// `size` is at least 1.
     pub fn new(size: usize) -> Self {
-        Self { size, joins_ties: false, worst: Vec::new(), others: Vec::new(), entry_bytes: 0 }
+        Self { size, joins_ties: false, bars: Vec::new(), worst: Vec::new(), others: Vec::new(), entry_bytes: 0 }
     }
 
     /// Keeps the first key of each group, with the payloads of all rows that have it, end to end.
@@ -60,6 +63,7 @@ impl Tops {
         key: impl Fn(usize) -> &'k [u8],
         mut payload: impl FnMut(usize) -> Result<P>,
     ) -> Result<()> {
+        self.load_ahead(groups);
         let mut candidates: Vec<usize> = (0..groups.len()).filter(|&at| self.admits(groups[at], key(at))).collect();
         candidates.sort_unstable_by(|&a, &b| groups[a].cmp(&groups[b]).then_with(|| key(a).cmp(key(b))));
         for at in candidates {
@@ -68,6 +72,12 @@ impl Tops {
             }
         }
         Ok(())
+    }
+
+    /// False if no key with this head, or a greater one, would be kept.
+    #[inline]
+    pub fn may_admit(&self, group: Group, head: u64) -> bool {
+        head <= self.bars[group as usize]
     }
 
     #[inline]
@@ -84,7 +94,15 @@ impl Tops {
         self.len(group) < self.size || self.worst[group as usize].as_ref().is_some_and(|worst| *key <= *worst.key)
     }
 
-    fn push(&mut self, group: Group, mut entry: Entry) {
+    fn push(&mut self, group: Group, entry: Entry) {
+        self.place(group, entry);
+        if let Some(worst) = self.worst[group as usize].as_ref().filter(|_| self.len(group) == self.size) {
+            self.bars[group as usize] = head(&worst.key);
+        }
+    }
+
+    #[inline]
+    fn place(&mut self, group: Group, mut entry: Entry) {
         self.entry_bytes += entry.memory();
         let has_room = self.len(group) < self.size;
         let (place, others) = (&mut self.worst[group as usize], self.others.get_mut(group as usize));
@@ -118,8 +136,14 @@ impl Tops {
 
 impl Store for Tops {
     fn resize(&mut self, groups: usize) {
+        self.bars.resize(groups, u64::MAX);
         self.worst.resize_with(groups, || None);
         self.others.resize_with(if self.size > 1 { groups } else { 0 }, BinaryHeap::new);
+    }
+
+    fn load_ahead(&self, groups: &[Group]) {
+        load_ahead(&self.bars, groups, |&bar| bar);
+        load_ahead(&self.worst, groups, |worst| worst.as_ref().map_or(0, |worst| worst.memory() as u64));
     }
 
     fn encode(&self, group: Group, out: &mut Writer) {
@@ -143,6 +167,6 @@ impl Store for Tops {
     }
 
     fn memory(&self) -> usize {
-        bytes_of(&self.worst) + bytes_of(&self.others) + self.entry_bytes
+        bytes_of(&self.bars) + bytes_of(&self.worst) + bytes_of(&self.others) + self.entry_bytes
     }
 }

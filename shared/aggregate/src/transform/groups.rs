@@ -14,10 +14,13 @@ use crate::group_set::GroupSet;
 use crate::json::Json;
 use crate::outcome::Finish;
 use crate::plan::Purpose;
-use crate::scan::{MemoryLimit, Scan, Selection, for_each_chunk};
+use crate::scan::{MemoryLimit, Scan, Selection, for_each_chunk_from};
 use crate::source::DictionaryMemo;
 use crate::store::{EMPTY, Group, Interner, Retraction, Sign};
 use crate::{Part, key, keys};
+
+/// How many groups are loaded ahead of merging them.
+const MERGE_RUN: usize = 256;
 
 /// A group's number in one [`Groups`]. They count from 0, in the order of arrival.
 pub type GroupId = u32;
@@ -94,7 +97,7 @@ impl Groups {
         let admits = |key: &[u8], known: &Interner| {
             (mask == 0 || xxh3_64(key) & mask == wanted) && (!is_closed || known.find(key).is_some())
         };
-        for_each_chunk(matched, EMPTY, |Selection { rows, .. }| {
+        for_each_chunk_from(grouping.copies_rows(), matched, EMPTY, |Selection { rows, .. }| {
             let known = (&mut self.keys, &mut self.dictionary);
             let (ids, keyless) = keys::assign(&grouping.keys, (&scan, rows), known, admits)?;
             self.set.grow_to(self.keys.len());
@@ -165,10 +168,12 @@ impl Groups {
         self.limit.check(self.memory()).map(|()| retraction)
     }
 
-    /// Those of some groups that have documents, as a page. `None` if none has.
-    pub fn encode(&self, groups: impl Iterator<Item = GroupId>) -> Option<Vec<u8>> {
+    /// The next of some groups that have documents, as a page that ends once it passes `bytes`. `None` if none has.
+    pub fn encode(&self, groups: &mut impl Iterator<Item = GroupId>, bytes: usize) -> Option<Vec<u8>> {
         let (mut page, mut state) = (PageWriter::default(), Vec::new());
-        for group in groups.filter(|&group| self.doc_count(group) > 0) {
+        while page.size() < bytes
+            && let Some(group) = groups.find(|&group| self.doc_count(group) > 0)
+        {
             state.clear();
             self.encode_group(group, &mut state);
             page.push(self.key(group), &state);
@@ -184,12 +189,15 @@ impl Groups {
             states.push(state);
             Ok(())
         })?;
-        let groups = self.keys.intern_all(&keys);
+        let groups: Vec<_> = self.keys.intern_all(&keys).into_iter().map(stored).collect();
         self.set.grow_to(self.keys.len());
-        for (group, state) in groups.into_iter().zip(states) {
-            let mut input = Reader::new(state)?;
-            _ = self.set.merge(stored(group), &mut input, Sign::Add)?;
-            input.finish()?;
+        for (groups, states) in groups.chunks(MERGE_RUN).zip(states.chunks(MERGE_RUN)) {
+            self.set.load_ahead(groups);
+            for (&group, state) in groups.iter().zip(states) {
+                let mut input = Reader::new(state)?;
+                _ = self.set.merge(group, &mut input, Sign::Add)?;
+                input.finish()?;
+            }
         }
         self.limit.check(self.memory())
     }
@@ -211,9 +219,10 @@ impl Groups {
         let (Some(bucket), start) = (buckets.first(), out.len()) else { return Ok(false) };
         match layout {
             Some(layout) => {
-                let values =
-                    keys.iter().zip(key::read(self.key(group))?).map(|(by, value)| by.summarize(value.as_ref()));
-                layout.write(&values.collect::<Vec<_>>(), &bucket.results, &mut Json(out));
+                let values = key::read(self.key(group))?;
+                let write_key =
+                    |at: usize, out: &mut Json| keys[at].write_summary(values.get(at).and_then(Option::as_ref), out);
+                layout.write(write_key, &bucket.results, &mut Json(out));
             }
             None => {
                 bucket.results.iter().for_each(|(_, newest)| newest.write_summary(&mut Json(out)));

@@ -1,6 +1,5 @@
 //! The shape of a pivot's documents. A dotted name becomes nested objects, so the text between values is worked out once.
 
-use serde_json::Value;
 use sluicer_error::{Error, Result};
 
 use crate::json::Json;
@@ -10,7 +9,10 @@ use crate::outcome::Results;
 
 enum Content {
     Key(usize),
-    Result(String),
+    /// By its position in the level.
+    Aggregation(usize),
+    /// The result of a pipeline, which a group may lack.
+    Derived(String),
 }
 
 pub(super) struct Layout {
@@ -22,7 +24,12 @@ pub(super) struct Layout {
 impl Layout {
     pub fn new(keys: &[KeySource], level: &Level) -> Result<Self> {
         let keys = keys.iter().enumerate().map(|(at, key)| (key.name.clone(), Content::Key(at)));
-        let results = level.deduced().into_iter().map(|(name, _)| (name.clone(), Content::Result(name)));
+        let results = level.deduced().into_iter().enumerate().map(|(at, (name, _))| {
+            (
+                name.clone(),
+                if at < level.aggregations.len() { Content::Aggregation(at) } else { Content::Derived(name) },
+            )
+        });
         let mut named: Vec<_> = keys.chain(results).collect();
         // The members of an object must stand together. Otherwise the request's order is kept.
         let names: Vec<String> = named.iter().map(|(name, _)| name.clone()).collect();
@@ -38,12 +45,13 @@ impl Layout {
         Ok(Self { fields, closing: "}".repeat(previous.map_or(0, |name| name.split('.').count())) })
     }
 
-    pub fn write(&self, keys: &[Value], results: &Results, out: &mut Json) {
+    pub fn write(&self, write_key: impl Fn(usize, &mut Json), results: &Results, out: &mut Json) {
         for (before, content) in &self.fields {
             out.raw(before);
             match content {
-                Content::Key(at) => _ = out.value(keys.get(*at).unwrap_or(&Value::Null)),
-                Content::Result(name) => match results.iter().find(|(label, _)| label.name == *name) {
+                Content::Key(at) => write_key(*at, out),
+                Content::Aggregation(at) => results[*at].1.write_summary(out),
+                Content::Derived(name) => match results.iter().find(|(label, _)| label.name == *name) {
                     Some((_, outcome)) => outcome.write_summary(out),
                     None => _ = out.raw("null"),
                 },

@@ -166,7 +166,8 @@ fn retraction_equals_recomputation_whenever_it_claims_to_be_exact() {
         let mut groups = Groups::new(&grouping, NO_LIMIT);
         for part in random_parts(&index.all(), &mut random) {
             let partial = groups_of(&index, &grouping, &part);
-            partial.encode(partial.ids()).inspect(|page| groups.merge(page).unwrap());
+            let mut unsent = partial.ids();
+            std::iter::from_fn(|| partial.encode(&mut unsent, 100)).for_each(|page| groups.merge(&page).unwrap());
         }
         let mut positions = index.all();
         positions.shuffle(&mut random);

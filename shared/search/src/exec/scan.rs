@@ -98,9 +98,14 @@ pub trait Consumer: Send + 'static {
     /// May return a message at once, to keep its own memory bounded.
     fn consume(&mut self, rows: &Rows<'_>, matched: &BooleanBuffer) -> Result<Option<Vec<u8>>>;
 
-    /// The last message.
+    /// The last message, or the next while [`Consumer::has_more_to_send`].
     fn finish(&mut self) -> Result<Option<Vec<u8>>> {
         Ok(None)
+    }
+
+    /// Whether its last message was only a piece. It is given no rows until it has sent the rest.
+    fn has_more_to_send(&self) -> bool {
+        false
     }
 
     /// In bytes.
@@ -299,7 +304,9 @@ struct Progress {
 impl Progress {
     fn take_turn(mut self, worker: &Worker) -> Result<(Option<Vec<u8>>, Option<Self>)> {
         let started = Instant::now();
-        while let Some(slice) = self.slices.next() {
+        while !self.consumer.has_more_to_send()
+            && let Some(slice) = self.slices.next()
+        {
             worker.check()?;
             let selection = self.selection.clone();
             let rows = std::mem::take(&mut self.last_read).open(worker, &selection, slice);
@@ -311,7 +318,9 @@ impl Progress {
             }
         }
         let message = self.consumer.finish()?;
-        worker.recharge(&mut self.held_bytes, 0).map(|()| (message, None))
+        let goes_on = self.consumer.has_more_to_send() || !self.slices.as_slice().is_empty();
+        worker.recharge(&mut self.held_bytes, if goes_on { self.consumer.memory() } else { 0 })?;
+        Ok((message, goes_on.then_some(self)))
     }
 
     fn consume(&mut self, rows: &Rows<'_>) -> Result<Option<Vec<u8>>> {

@@ -147,11 +147,12 @@ impl Run<'_> {
         if !all && !is_pending && !record.build.is_staged {
             return Ok(false);
         }
-        let produce = move |rows: &mut Rows| {
+        let put = move |rows: &mut Rows| {
             tables.lock().totals.visit(checkpoint.number, all, |groups, group, _| rows.put(groups, group))
         };
         let documents_indexed =
-            output::write(self.worker, record, (&target, self.state.version()), &grouping, produce).await?;
+            output::write(self.worker, record, (&target, self.state.version()), &grouping, |rows| rows.fill(put))
+                .await?;
         target.publish(env, record).await?;
         self.worker.status.send_modify(|status| status.progress.written_to = identity);
         if is_pending {

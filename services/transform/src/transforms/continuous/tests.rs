@@ -73,7 +73,7 @@ async fn apply(state: &mut State, change: Change, rows: &Rows, groups: impl Fn()
     for chunk in rows.0.chunks(20) {
         let (rows, mut groups) = (Rows(chunk.into()), groups());
         groups.update(&rows, &rows.live()?)?;
-        if let Some(page) = groups.encode(groups.ids()) {
+        if let Some(page) = groups.encode(&mut groups.ids(), usize::MAX) {
             state.apply(change, page.into(), state.head.checkpoint.number + 1).await?;
         }
     }

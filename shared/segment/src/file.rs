@@ -140,6 +140,13 @@ impl File {
         self.columns.get(column).map_or(0, |&(_, leaf)| chunk(&self.plain, leaf).uncompressed_size() as usize)
     }
 
+    /// The length of all the strings of a column that has at most one in a row, and no dictionary for them all.
+    pub fn plain_text_bytes(&self, column: &str) -> Option<usize> {
+        let &(root, leaf) = self.columns.get(column)?;
+        let is_plain = *self.with_dictionaries.schema().field(root).data_type() == DataType::Utf8;
+        chunk(&self.plain, leaf).unencoded_byte_array_data_bytes().filter(|_| is_plain).map(|bytes| bytes as usize)
+    }
+
     pub fn bounds(&self, column: &str) -> Bounds {
         let Some(&(root, leaf)) = self.columns.get(column) else { return Bounds::Absent };
         let mut values = self.schema().field(root).data_type();

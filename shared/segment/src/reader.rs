@@ -4,7 +4,7 @@ use std::any::Any;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, RecordBatch, RecordBatchOptions, UInt32Array};
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions, StringBuilder, UInt32Array};
 use arrow::compute::take_arrays;
 use arrow::datatypes::{Schema, SchemaRef};
 use async_trait::async_trait;
@@ -27,6 +27,8 @@ use crate::{SOURCE, bitmap, size, word_file_of};
 /// The limits of one batch of a stream.
 const STREAM_ROWS: usize = 8192;
 const STREAM_BYTES: usize = 4 << 20;
+/// A batch of this size stays in the processor's cache until it is copied.
+const PIECE_BYTES: usize = 128 << 10;
 /// Decoding this few rows costs less than moving to another thread.
 const INLINE_ROWS: usize = 4;
 
@@ -178,12 +180,33 @@ impl PartReader {
         }
         let item = Item::Column(name.clone());
         let load = async {
-            let mut column = self.read(vec![name], None, true).await?.into_parts().1.pop();
+            let mut column = self.read_whole(name).await?;
             column.iter_mut().for_each(Array::shrink_to_fit);
             let bytes = column.as_ref().map_or(0, |column| size::array_bytes(column));
             Ok((column, bytes))
         };
         Ok(Option::clone(&*self.cached(item, load).await?))
+    }
+
+    /// Parquet's reader doubles its buffer for text as it goes. That copies it again, and the allocator keeps what is
+    /// left over, which the cache could not count. So text is decoded in pieces, into a buffer of its own size.
+    async fn read_whole(&self, name: String) -> Result<Option<ArrayRef>> {
+        let columns = vec![name];
+        if let Source::Segment(segment) = &*self.source
+            && let file = self.file(segment).await?
+            && let Some(bytes) = file.plain_text_bytes(&columns[0]).filter(|bytes| *bytes > PIECE_BYTES)
+        {
+            let (rows, batch_rows) = (self.len as usize, PIECE_BYTES.div_ceil(file.row_bytes(&columns)));
+            let mut pieces =
+                file.select(Selection { columns: &columns, rows: None, batch_rows, dictionaries: false }).await?;
+            let decode = move || {
+                let mut texts = StringBuilder::with_capacity(rows, bytes);
+                let appended = pieces.try_for_each(|piece| texts.append_array(piece?.column(0).as_string()));
+                appended.map(|()| Some(Arc::new(texts.finish()) as ArrayRef)).map_err(|cause| file.corrupt(cause))
+            };
+            return tokio::task::spawn_blocking(decode).await.map_err(Error::internal)?;
+        }
+        Ok(self.read(columns, None, true).await?.into_parts().1.pop())
     }
 
     pub(crate) async fn read(

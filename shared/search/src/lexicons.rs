@@ -20,6 +20,8 @@ use crate::{Rows, Selection};
 
 /// Hashing a string costs about as much as renumbering this many keys.
 const KEYS_FOR_A_HASH: usize = 8;
+/// A dictionary with a word for this many rows is hashed in so little time that a copy is not worth its memory.
+const ROWS_FOR_A_WORD: usize = 32;
 /// How many times its cost is spent on hashing before a lexicon that had no room for all segments is built again.
 const PATIENCE_WHEN_FULL: usize = 100;
 /// Older segments are left out past this size.
@@ -116,7 +118,7 @@ impl FieldLexicon {
         let Some((name, field)) = self.column_in(rows).filter(was_hashed) else { return Ok(()) };
         let part_rows = rows.selection.view().part(rows.span().part).rows as usize;
         let strings = match rows.stored_column(&field, None)?.values() {
-            Values::Dictionary { words, .. } => words.len(),
+            Values::Dictionary { words, .. } if words.len() * ROWS_FOR_A_WORD > part_rows => words.len(),
             Values::Text(texts) if !texts.is_empty() => part_rows,
             _ => return Ok(()),
         };

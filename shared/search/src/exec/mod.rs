@@ -146,9 +146,13 @@ impl Worker {
         self.wait(results.map(|result| result.map_err(Error::internal).flatten()).try_collect())
     }
 
-    /// Starts work that outlives the query.
+    /// Queues work that outlives the query. One runs at a time, which bounds the cores and the memory that it takes.
     pub(crate) fn spawn(&self, work: impl Future<Output: Send> + Send + 'static) {
-        self.handle.spawn(work);
+        static TURN: Semaphore = Semaphore::const_new(1);
+        self.handle.spawn(async {
+            let _turn = TURN.acquire().await;
+            work.await;
+        });
     }
 
     /// Charges the query for `bytes` more, until it ends.

@@ -12,7 +12,6 @@ use sluicer_error::{Error, Result};
 use sluicer_mapping::ID;
 use sluicer_segment::PartReader;
 use sluicer_text::{AnalyzedField, WordIndex};
-use tokio::sync::Semaphore;
 
 use super::Predicate;
 use crate::Rows;
@@ -27,9 +26,6 @@ const SMALLEST_INDEXED: usize = 2_048;
 const LOOK_AGAIN_AFTER: Duration = Duration::from_secs(5);
 /// Reading one row alone costs about as much as reading this many with their whole column.
 const ROWS_IN_A_PAGE: usize = 512;
-
-/// One at a time, so that building never takes more than a core from queries and ingest.
-static BUILDING: Semaphore = Semaphore::const_new(1);
 
 /// What is known of one field in one segment.
 struct Words {
@@ -133,7 +129,6 @@ fn check_each(rows: &Rows<'_>, source: &Source, predicate: &Predicate, few: &Boo
 
 /// If it fails, as when the segment has been merged away, searches go on scanning.
 async fn build(part: PartReader, field: AnalyzedField, key: String) -> Result<()> {
-    let _turn = BUILDING.acquire().await;
     Words::keep(&part, &key, Some(WordIndex::build(&part, &field).await?), None);
     Ok(())
 }

@@ -10,13 +10,13 @@ use sluicer_error::{Error, Result};
 use sluicer_proto::ingest::v1::document_service_client::DocumentServiceClient;
 use sluicer_proto::ingest::v1::load_request::Step as LoadStep;
 use sluicer_proto::ingest::v1::load_response::News;
-use sluicer_proto::ingest::v1::load_service_client::LoadServiceClient;
 use sluicer_proto::ingest::v1::{self as pb, LoadSummary, Outcome, UploadSegmentRequest};
 use sluicer_rpc::{client, error_from_proto, error_to_proto, from_status};
 use sluicer_table::{Counts, Step, TableConfig, TableRecord, TableType};
 use tonic::Streaming;
 
 use super::{Opened, Pinot, definitions, retention};
+use crate::write::Loader;
 
 const MOST_PREVIEWED_ROWS: usize = 1000;
 const CHECKED_AT_ONCE: usize = 1024;
@@ -62,10 +62,10 @@ impl Pinot {
     }
 
     async fn load(&self, steps: impl Stream<Item = LoadStep> + Send + 'static) -> Result<LoadSummary> {
-        let requests = steps.map(|step| pb::LoadRequest { step: Some(step) });
-        let mut news = client!(self.0.node, LoadServiceClient).load(requests).await.map_err(from_status)?.into_inner();
-        while let Some(reply) = news.message().await.map_err(from_status)? {
-            if let Some(News::Summary(summary)) = reply.news {
+        // A call to the service would copy the file twice more.
+        let mut news = Loader(self.0.clone()).start(steps.map(Ok).boxed());
+        while let Some(reply) = news.recv().await {
+            if let Some(News::Summary(summary)) = reply.map_err(from_status)?.news {
                 return Ok(summary);
             }
         }

@@ -31,6 +31,7 @@ mod versioned;
 
 use std::sync::Arc;
 
+pub use load::Loader;
 use sluicer_catalog::Catalog;
 use sluicer_error::Result;
 use sluicer_proto::ingest::v1::document_service_server::DocumentServiceServer;
@@ -39,7 +40,7 @@ use sluicer_proto::ingest::v1::pipeline_service_server::PipelineServiceServer;
 use sluicer_proto::internal::ingest::v1::versioned_write_service_server::VersionedWriteServiceServer;
 use sluicer_rpc::{Node, Services, serve};
 pub use target::shard_id;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, Semaphore};
 pub use trial::Trial;
 
 use self::flow::{Budget, Claim, IdQueues};
@@ -63,6 +64,7 @@ pub struct Writer {
     registry: Registry,
     scripts: Arc<Scripts>,
     budget: Budget,
+    load_room: Semaphore,
     updating: IdQueues,
     failures_added: Notify,
 }
@@ -75,6 +77,7 @@ pub fn start(node: Node, catalog: Catalog, shards: Shards, steps: Steps, service
         steps: Arc::new(steps),
         scripts: Arc::default(),
         budget: Budget::default(),
+        load_room: Semaphore::new(load::ROOM),
         updating: IdQueues::default(),
         failures_added: Notify::new(),
         node: node.clone(),
@@ -83,7 +86,7 @@ pub fn start(node: Node, catalog: Catalog, shards: Shards, steps: Steps, service
     });
     node.spawn(failures::sweep_forever(writer.clone()));
     node.spawn(load::end_dead_loads(writer.clone()));
-    serve!(services, LoadServiceServer::new(load::Loader::new(writer.clone())));
+    serve!(services, LoadServiceServer::new(Loader(writer.clone())));
     serve!(services, PipelineServiceServer::new(Pipelines(writer.clone())));
     serve!(services, DocumentServiceServer::new(service::Documents(writer.clone())));
     serve!(services, VersionedWriteServiceServer::new(versioned::Versioned(writer.clone())));

@@ -21,4 +21,4 @@ mod staging;
 
 pub use ending::end_dead_loads;
 pub use rows::key_of;
-pub use service::Loader;
+pub use service::{Loader, ROOM};

@@ -2,18 +2,20 @@
 
 use std::path::{Path, PathBuf};
 
+use futures::TryStreamExt;
+use futures::stream::BoxStream;
 use sluicer_error::{Error, Result};
-use sluicer_proto::ingest::v1::LoadRequest;
 use sluicer_proto::ingest::v1::load_request::Step;
-use sluicer_rpc::{Node, from_status};
+use sluicer_rpc::Node;
 use tempfile::TempDir;
 use tokio::fs::File;
 use tokio::io::AsyncWriteExt;
-use tonic::Streaming;
 use xxhash_rust::xxh3::Xxh3;
 
 const MAX_FILES: usize = 10_000;
 const MAX_FILE_NAME_BYTES: usize = 4096;
+
+pub type Steps = BoxStream<'static, Result<Step>>;
 
 pub struct Spool {
     /// Random. It names the folder, and starts the names of the load's records in the catalog.
@@ -35,7 +37,7 @@ pub fn spool_folder(node: &Node) -> PathBuf {
 
 impl Spool {
     /// Takes the files that follow the header, up to the commit.
-    pub async fn receive(node: &Node, steps: &mut Streaming<LoadRequest>) -> Result<Self> {
+    pub async fn receive(node: &Node, steps: &mut Steps) -> Result<Self> {
         let (id, parent) = (sluicer_catalog::new_uuid(), spool_folder(node));
         tokio::fs::create_dir_all(&parent).await.map_err(cannot_spool)?;
         let folder = tempfile::Builder::new().prefix(&id).rand_bytes(0).tempdir_in(parent).map_err(cannot_spool)?;
@@ -52,7 +54,7 @@ impl Spool {
     }
 
     /// Returns the step that follows the file.
-    async fn receive_file(&mut self, name: String, steps: &mut Streaming<LoadRequest>) -> Result<Step> {
+    async fn receive_file(&mut self, name: String, steps: &mut Steps) -> Result<Step> {
         if self.files.len() == MAX_FILES {
             return Err(Error::validation(format_args!("a load may have at most {MAX_FILES} files")));
         }
@@ -80,11 +82,8 @@ impl Spool {
     }
 }
 
-pub async fn next_step(steps: &mut Streaming<LoadRequest>) -> Result<Step> {
-    match steps.message().await.map_err(from_status)? {
-        Some(request) => request.step.ok_or_else(|| Error::validation("a message of a load has no step")),
-        None => Err(Error::validation("the load ended without a commit, so nothing was stored")),
-    }
+pub async fn next_step(steps: &mut Steps) -> Result<Step> {
+    steps.try_next().await?.ok_or_else(|| Error::validation("the load ended without a commit, so nothing was stored"))
 }
 
 /// Removes the spools of a process that has died, and returns their ids.

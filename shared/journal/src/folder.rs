@@ -12,7 +12,7 @@ use tokio::task::spawn_blocking;
 use crate::format::{self, INLINE_BYTES, MARKER_BYTES, Object};
 use crate::journal::overtaken;
 use crate::run;
-use crate::store::{Listed, Store, failed};
+use crate::store::{Listed, Store};
 
 /// Objects read ahead during a replay.
 const READ_AHEAD: usize = 4;
@@ -40,7 +40,7 @@ pub struct Log {
     /// The number of its last entry or marker.
     pub end: u64,
     /// Set if it ends in a run.
-    pub last_run: Option<String>,
+    last_run: Option<String>,
     /// The numbers that each run has, by the first.
     runs: BTreeMap<u64, Range<u64>>,
 }
@@ -84,11 +84,11 @@ impl Folder {
         Ok(Log { end, last_run, runs: runs.map(|(&(first, _), end)| (first, first..end)).collect() })
     }
 
-    /// Waits for the disk on another thread. A store that is no folder has nothing to do.
-    pub async fn sync(&self, path: &str) -> Result<()> {
-        let Some(file) = self.store.folder.as_ref().map(|root| root.join(path)) else { return Ok(()) };
-        let synced = spawn_blocking(move || run::sync(&file)).await.map_err(Error::internal)?;
-        synced.map_err(|cause| failed("sync", path, &cause))
+    /// The writer of the last run may have died before it synced. A disk that fails this must still be read.
+    pub async fn sync_end(&self, log: &Log) {
+        if let Some(file) = self.store.folder.as_ref().zip(log.last_run.as_ref()).map(|(root, run)| root.join(run)) {
+            spawn_blocking(move || run::sync(&file)).await.ok();
+        }
     }
 
     /// The last number that a snapshot stands for.
@@ -107,11 +107,15 @@ impl Folder {
         if let Some(object) = self.read(kind, number).await? {
             return Ok(object.records);
         }
-        let path = self.object(kind, number);
-        if self.covered().await? > covered {
-            return Err(overtaken(format!("[{path}] was trimmed while it was replayed; open the journal again")));
-        }
-        Err(gap(&path, ""))
+        Err(self.missing(&self.object(kind, number), "", covered).await?)
+    }
+
+    /// The error for an object that a replay from the snapshot of `covered` did not find.
+    async fn missing(&self, path: &str, alternative: &str, covered: u64) -> Result<Error> {
+        Ok(match self.covered().await? > covered {
+            true => overtaken(format!("[{path}] was trimmed while it was replayed; open the journal again")),
+            false => Error::corrupt(format!("the journal has a gap: [{path}] is missing{alternative}")),
+        })
     }
 
     pub async fn recover(self, log: Log, covered: u64, last: u64) -> Result<Recovery> {
@@ -130,7 +134,7 @@ impl Folder {
             let folder = self.clone();
             async move {
                 match run {
-                    Some(run) => folder.replay_run(run, number).await,
+                    Some(run) => folder.replay_run(run, covered).await,
                     None => folder.replay_object(number, covered).await.map(Vec::from_iter),
                 }
             }
@@ -148,14 +152,16 @@ impl Folder {
         Ok(records.map(|records| Entry { number, records }))
     }
 
-    async fn replay_run(&self, run: Range<u64>, from: u64) -> Result<Vec<Entry>> {
+    async fn replay_run(&self, run: Range<u64>, covered: u64) -> Result<Vec<Entry>> {
         let path = self.run(run.start);
         let mut frames = run::frames(&path, self.store.get(&path).await?.unwrap_or_default());
         let mut entries = Vec::new();
         for number in run {
-            let cut_short = || gap(&self.object(LOG, number), &format!(", or [{path}] is cut short"));
-            let frame = frames.next().ok_or_else(cut_short)??;
-            if number >= from {
+            let Some(frame) = frames.next().transpose()? else {
+                let alternative = format!(", or [{path}] is cut short");
+                return Err(self.missing(&self.object(LOG, number), &alternative, covered).await?);
+            };
+            if number > covered {
                 let records = decode(path.clone(), number, frame).await?.records;
                 entries.extend(records.map(|records| Entry { number, records }));
             }
@@ -180,10 +186,6 @@ impl Folder {
         }
         Ok(())
     }
-}
-
-fn gap(missing: &str, alternative: &str) -> Error {
-    Error::corrupt(format!("the journal has a gap: [{missing}] is missing{alternative}"))
 }
 
 fn is_run(object: &Listed) -> bool {

@@ -10,7 +10,7 @@
 use bytes::{Buf, BufMut, Bytes};
 use sluicer_error::{Error, Result};
 
-const MAGIC: &[u8; 4] = b"SLJR";
+pub const MAGIC: &[u8; 4] = b"SLJR";
 const VERSION: u32 = 1;
 
 /// The size of a marker, by which a listing tells it from an object with records.
@@ -54,14 +54,16 @@ pub fn length(length: usize) -> Result<u32> {
     u32::try_from(length).map_err(|_| Error::internal("a journal record is limited to 4 GB"))
 }
 
+pub fn is_intact(mut bytes: &[u8]) -> bool {
+    bytes.len() >= 12 && bytes.get_u32().to_be_bytes() == *MAGIC && bytes.get_u32_le() == crc32fast::hash(bytes)
+}
+
 pub fn decode(path: &str, number: u64, mut bytes: &[u8]) -> Result<Object> {
     let corrupt = |problem: &str| Error::corrupt(format!("the journal object [{path}] is corrupt: {problem}"));
-    if bytes.len() < 12 || bytes.get_u32().to_be_bytes() != *MAGIC {
-        return Err(corrupt("it has no header"));
+    if !is_intact(bytes) {
+        return Err(corrupt("its header or its checksum is wrong"));
     }
-    if bytes.get_u32_le() != crc32fast::hash(bytes) {
-        return Err(corrupt("its checksum is wrong"));
-    }
+    bytes.advance(8);
     check_version(path, bytes.get_u32_le(), VERSION)?;
     if bytes.len() < 24 || bytes.get_u64_le() != number {
         return Err(corrupt("it was written under another number"));

@@ -32,8 +32,6 @@ pub struct Journal {
     /// The store's folder, if entries go into runs.
     root: Option<PathBuf>,
     run: Option<Run>,
-    /// An earlier writer's last run. It may have died before it synced, and no later object must outlive that.
-    inherited_run: Option<String>,
 }
 
 impl Journal {
@@ -42,7 +40,8 @@ impl Journal {
         let folder = Folder { store: store.clone(), path: folder.into() };
         loop {
             // The log is listed first: whatever is trimmed from it meanwhile is then covered by the snapshot.
-            let mut log = folder.log().await?;
+            let log = folder.log().await?;
+            folder.sync_end(&log).await;
             let mut covered = folder.covered().await?;
             let mut journal = Self {
                 folder: folder.clone(),
@@ -53,7 +52,6 @@ impl Journal {
                 fenced: false,
                 root: None,
                 run: None,
-                inherited_run: log.last_run.take(),
             };
             if claim == Claim::Now {
                 while !journal.put_marker().await? {
@@ -80,7 +78,7 @@ impl Journal {
     /// In a folder, lets entries share files, which is faster. Such entries are not fenced, so the caller must know
     /// that nothing else writes this journal for as long as it does.
     pub fn write_in_runs(&mut self) {
-        self.root = self.folder.store.folder.clone();
+        self.root = self.folder.store.folder.clone().filter(|_| self.folder.store.may_have_runs);
     }
 
     /// Gives the position, and starts a new file after it, so that a snapshot of it can trim all that it covers.
@@ -216,11 +214,7 @@ impl Journal {
     }
 
     /// Returns whether the next number is this writer's.
-    async fn put_marker(&mut self) -> Result<bool> {
-        if let Some(run) = &self.inherited_run {
-            self.folder.sync(run).await?;
-            self.inherited_run = None;
-        }
+    async fn put_marker(&self) -> Result<bool> {
         Ok(self.occupy(self.position + 1).await?.writer == self.writer)
     }
 

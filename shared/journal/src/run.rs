@@ -7,7 +7,7 @@
 //! ```
 //!
 //! - A run ends where the next name in the log starts. So a marker still settles a write in doubt.
-//! - A crash can leave a last frame that is cut short, or ends in zeros. It was never acknowledged, and does not count.
+//! - A crash can leave a last frame that is cut short, or has sectors of zeros. It was never acknowledged, and does not count.
 //! - A run does not grow while a backup holds the store. An addition that looked before the hold depends on nothing
 //!   later, so the backup may have it or not.
 
@@ -27,6 +27,7 @@ pub const SUFFIX: &str = ".run";
 /// A replay reads a run whole.
 const FULL_BYTES: u64 = 8 << 20;
 const HEADER_BYTES: usize = 8;
+const SECTOR_BYTES: usize = 512;
 const END: u8 = 0xFF;
 
 /// The writing end of a run.
@@ -99,12 +100,34 @@ pub fn sync(path: &Path) -> io::Result<()> {
 /// The encoded objects of a run.
 pub fn frames(path: &str, mut bytes: Bytes) -> impl Iterator<Item = Result<Bytes>> {
     bytes.truncate(bytes.iter().rposition(|byte| *byte != 0).map_or(0, |last| last + 1));
+    let mut start = 0;
     std::iter::from_fn(move || {
-        let (length, check) = (bytes.try_get_u32_le().ok()?, bytes.try_get_u32_le().ok()?);
-        if check != !length || *bytes.get(length as usize)? != END {
-            bytes.clear();
-            return Some(Err(Error::corrupt(format!("the journal object [{path}] is corrupt: a frame is broken"))));
+        let rest = bytes.get(start..).filter(|rest| rest.len() >= HEADER_BYTES)?;
+        let end = length_in(rest).map(|length| HEADER_BYTES + length);
+        match end {
+            Some(end) if *rest.get(end)? == END && format::is_intact(&rest[HEADER_BYTES..end]) => {
+                let object = bytes.slice_ref(&rest[HEADER_BYTES..end]);
+                start += end + 1;
+                Some(Ok(object))
+            }
+            _ if is_torn(rest, start) => None,
+            _ => {
+                start = bytes.len();
+                Some(Err(Error::corrupt(format!("the journal object [{path}] is corrupt: a checksum is wrong"))))
+            }
         }
-        Some(Ok(bytes.split_to(length as usize + 1).slice(..length as usize)))
     })
+}
+
+fn length_in(mut frame: &[u8]) -> Option<usize> {
+    let length = frame.try_get_u32_le().ok()?;
+    (frame.try_get_u32_le().ok()? == !length).then_some(length as usize)
+}
+
+/// Whether a bad frame at `offset` is the last, and has a sector that never reached the disk.
+fn is_torn(rest: &[u8], offset: usize) -> bool {
+    let (first, others) = rest.split_at(rest.len().min(SECTOR_BYTES - offset % SECTOR_BYTES));
+    let is_frame = |bytes: &[u8]| bytes.ends_with(format::MAGIC) && length_in(bytes).is_some();
+    [first].into_iter().chain(others.chunks(SECTOR_BYTES)).any(|sector| sector.iter().all(|byte| *byte == 0))
+        && !rest[1..].windows(HEADER_BYTES + format::MAGIC.len()).any(is_frame)
 }

@@ -41,6 +41,8 @@ pub struct Store {
     /// The same store without fsync: a deletion that a power cut undoes is simply made again.
     deletions: Arc<dyn ObjectStore>,
     pub(crate) folder: Option<PathBuf>,
+    /// Set once earlier versions, which would overlook runs, are kept out.
+    pub(crate) may_have_runs: bool,
     cache: Option<Arc<DiskCache>>,
     referee: Option<PathBuf>,
 }
@@ -59,24 +61,21 @@ pub struct Listed {
 impl Store {
     /// Opens `s3://bucket/prefix` or `file:///folder`, creating the folder, and checks that it honours create-only writes.
     pub async fn open(url: &str) -> Result<Self> {
-        let store = Self::create_at(url)?;
+        let mut store = Self::create_at(url)?;
         if store.get(RESTORING).await?.is_some() {
             return Err(cannot_open(url, "it holds part of a backup; run `sluicer restore` again, or empty it"));
         }
-        store.check_format(url).await?;
+        store.may_have_runs = store.check_format(url).await?;
         store.check_create_only().await?;
         store.fill_reserve().await;
         Ok(store)
     }
 
-    async fn check_format(&self, url: &str) -> Result<()> {
+    /// Returns whether the store is marked with the current version. A full one must still open.
+    async fn check_format(&self, url: &str) -> Result<bool> {
         let newest = self.list(FORMATS).await?.iter().filter_map(|object| object.name.parse().ok()).max().unwrap_or(0);
         check_version(url, newest, VERSION)?;
-        if newest < VERSION {
-            // A full store must still open, and nothing of the new version can be written to it either.
-            self.create(&format!("{FORMATS}/{VERSION}"), Vec::new()).await.ok();
-        }
-        Ok(())
+        Ok(newest == VERSION || self.create(&format!("{FORMATS}/{VERSION}"), Vec::new()).await.is_ok())
     }
 
     /// Whether [`Self::lock`] keeps other servers out.
@@ -117,12 +116,12 @@ impl Store {
         };
         let referee =
             folder.as_ref().filter(|_| url.starts_with(REFEREED)).map(|folder| folder.with_added_extension("referee"));
-        Ok(Self { objects, deletions, folder, cache: None, referee })
+        Ok(Self { objects, deletions, folder, may_have_runs: false, cache: None, referee })
     }
 
     /// Wraps a store that is known to honour create-only writes.
     pub fn new(objects: Arc<dyn ObjectStore>) -> Self {
-        Self { deletions: objects.clone(), objects, folder: None, cache: None, referee: None }
+        Self { deletions: objects.clone(), objects, folder: None, may_have_runs: false, cache: None, referee: None }
     }
 
     /// Keeps up to `bytes` of what [`Self::get_ranges`] reads in `folder`, which it empties. A local store needs no cache.

@@ -1,5 +1,6 @@
 use bytes::Bytes;
 use futures::TryStreamExt;
+use rand::distr::{Alphanumeric, SampleString};
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 use sluicer_error::{Kind, Result};
@@ -101,6 +102,24 @@ async fn a_run_that_a_crash_tore_keeps_its_whole_entries_and_damage_to_one_is_na
     assert_eq!(open(&store, Claim::OnFirstAppend).await.unwrap().1, "abd");
     std::fs::write(&path, &good[..good.len() / 2]).unwrap();
     assert!(is_named().await);
+}
+
+#[tokio::test]
+async fn a_sector_of_zeros_is_a_tear_only_in_the_last_frame() {
+    let (folder, store, mut journal) = with_a_run().await;
+    let (path, mut random) = (folder.path().join(format!("{SECOND}.run")), StdRng::seed_from_u64(1));
+    let start = std::fs::read(&path).unwrap().len();
+    append(&mut journal, &Alphanumeric.sample_string(&mut random, 3000)).await.unwrap();
+    let ending_there = std::fs::read(&path).unwrap();
+    append(&mut journal, "e").await.unwrap();
+    for (good, expected) in [(std::fs::read(&path).unwrap(), None), (ending_there, Some("abc".into()))] {
+        for hole in [start..512, 1024..1536] {
+            let mut bytes = good.clone();
+            bytes[hole].fill(0);
+            std::fs::write(&path, bytes).unwrap();
+            assert_eq!(open(&store, Claim::OnFirstAppend).await.ok().map(|opened| opened.1), expected);
+        }
+    }
 }
 
 #[tokio::test]

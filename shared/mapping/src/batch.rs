@@ -89,7 +89,7 @@ pub(crate) fn list_array(offsets: OffsetBuffer<i32>, values: ArrayRef) -> Result
     Ok(Arc::new(ListArray::try_new(item, offsets, values, None).map_err(Error::internal)?))
 }
 
-pub(crate) fn record_batch(schema: SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
+pub fn record_batch(schema: SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
     let options = RecordBatchOptions::new().with_row_count(Some(rows));
     RecordBatch::try_new_with_options(schema, columns, &options).map_err(Error::internal)
 }

@@ -25,10 +25,10 @@ mod stored;
 
 use sluicer_error::Error;
 
-pub use batch::{concat, conform, decode_batch, encode_batch, unify};
+pub use batch::{concat, conform, decode_batch, encode_batch, record_batch, unify};
 pub use builder::{BatchBuilder, Built, Row};
 pub use column::{Children, Column, ColumnBuilder, Ips, Layout, Ranges, Values};
-pub use field::{DateContext, Field, FieldType, fold_to_ascii};
+pub use field::{DateContext, Field, FieldType, address_bits, fold_to_ascii};
 pub use geo::{GeoPoint, Position, Shape};
 pub use mapping::{Absorbed, Growth, Mapping, Object, without_type_name};
 pub use packed::{Block, Packer, is_packed, pack_sources, packed_bytes, pick_from_block, unpack_sources};

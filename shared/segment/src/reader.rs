@@ -4,7 +4,7 @@ use std::any::Any;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions, StringBuilder, UInt32Array};
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringBuilder, UInt32Array};
 use arrow::compute::take_arrays;
 use arrow::datatypes::{Schema, SchemaRef};
 use async_trait::async_trait;
@@ -16,7 +16,7 @@ use parquet::arrow::arrow_reader::ParquetRecordBatchReader;
 use roaring::RoaringBitmap;
 use sluicer_error::{Error, Result};
 use sluicer_journal::Store;
-use sluicer_mapping::unpack_sources;
+use sluicer_mapping::{record_batch, unpack_sources};
 use sluicer_proto::internal::shard::v1::{Part, ReadPartRequest, ReadPartResponse, Segment};
 
 use crate::cache::{Cache, Item};
@@ -307,14 +307,9 @@ fn take(batch: &RecordBatch, columns: &[String], rows: Option<&RoaringBitmap>) -
     let batch = batch.project(&places).map_err(Error::internal)?;
     let Some(rows) = rows else { return Ok(batch) };
     let columns = take_arrays(batch.columns(), &UInt32Array::from_iter_values(rows), None).map_err(Error::internal)?;
-    with_row_count(batch.schema(), columns, rows.len() as usize)
+    record_batch(batch.schema(), columns, rows.len() as usize)
 }
 
 fn no_columns(rows: usize) -> Result<RecordBatch> {
-    with_row_count(Arc::new(Schema::empty()), Vec::new(), rows)
-}
-
-fn with_row_count(schema: SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
-    let options = RecordBatchOptions::new().with_row_count(Some(rows));
-    RecordBatch::try_new_with_options(schema, columns, &options).map_err(Error::internal)
+    record_batch(Arc::new(Schema::empty()), Vec::new(), rows)
 }

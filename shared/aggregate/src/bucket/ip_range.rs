@@ -3,7 +3,7 @@
 use ipnet::IpNet;
 use serde_json::Value;
 use sluicer_error::Result;
-use sluicer_mapping::{Stored, format_ip};
+use sluicer_mapping::{Stored, address_bits, format_ip};
 
 use super::range::{Heading, finish_ranges, parse_ranges};
 use super::{Assignment, Bucketing, Found, deduced_by_name};
@@ -11,7 +11,7 @@ use crate::compile::{Parent, Request};
 use crate::level::Aggregation;
 use crate::outcome::Outcome;
 use crate::scan::{Scan, Selection};
-use crate::source::{Accept, Source, Terms, ip_bits};
+use crate::source::{Accept, Source, Terms};
 
 /// `from` and `to`, which is left out. `None` is an open end.
 type Ends = [Option<u128>; 2];
@@ -50,7 +50,10 @@ pub(crate) fn build(request: &mut Request) -> Result<Aggregation> {
 
 fn parse_mask(mask: &str) -> Option<Ends> {
     let network: IpNet = mask.parse().ok()?;
-    Some([Some(ip_bits(network.network())).filter(|&first| first > 0), ip_bits(network.broadcast()).checked_add(1)])
+    Some([
+        Some(address_bits(network.network())).filter(|&first| first > 0),
+        address_bits(network.broadcast()).checked_add(1),
+    ])
 }
 
 impl Bucketing for IpRanges {

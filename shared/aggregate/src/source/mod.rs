@@ -9,7 +9,6 @@ mod terms;
 mod value_type;
 mod values;
 
-use std::net::IpAddr;
 use std::sync::Arc;
 
 pub(crate) use parse::Accept;
@@ -18,7 +17,7 @@ pub(crate) use script::to_script;
 use serde_json::Value;
 use sluicer_datetime::{DateFormat, ParseDefaults, Zone, ZonedDateTime};
 use sluicer_error::{Error, Result};
-use sluicer_mapping::{Field, FieldType, GeoPoint, Stored, Values as Columnar, format_ip, to_unsigned};
+use sluicer_mapping::{Field, FieldType, GeoPoint, Stored, Values as Columnar, address_bits, format_ip, to_unsigned};
 use sluicer_painless::Script;
 pub(crate) use terms::{DictionaryMemo, REFUSED, Terms, Vocabulary};
 pub(crate) use value_type::ValueType;
@@ -47,15 +46,8 @@ pub(crate) struct Source {
     now: i64,
 }
 
-pub(crate) fn ip_bits(address: IpAddr) -> u128 {
-    match address {
-        IpAddr::V4(address) => address.to_ipv6_mapped().to_bits(),
-        IpAddr::V6(address) => address.to_bits(),
-    }
-}
-
 fn parse_ip(text: &str) -> Option<Stored<'static>> {
-    text.parse().ok().map(|address| Stored::Ip(ip_bits(address)))
+    text.parse().ok().map(|address| Stored::Ip(address_bits(address)))
 }
 
 pub(crate) fn check_aggregatable(field: &Field) -> Result<()> {

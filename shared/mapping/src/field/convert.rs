@@ -261,7 +261,7 @@ pub(super) fn address(text: &str) -> Result<u128> {
     address.map(address_bits)
 }
 
-pub(super) fn address_bits(address: IpAddr) -> u128 {
+pub fn address_bits(address: IpAddr) -> u128 {
     match address {
         IpAddr::V4(address) => address.to_ipv6_mapped().to_bits(),
         IpAddr::V6(address) => address.to_bits(),

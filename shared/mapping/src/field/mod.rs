@@ -12,6 +12,7 @@ use sluicer_datetime::{DateFormat, Locale};
 use sluicer_document::Options;
 use sluicer_error::{Error, Result};
 
+pub use convert::address_bits;
 pub(crate) use convert::is_fraction;
 pub use normalizer::fold_to_ascii;
 pub use query::DateContext;

@@ -143,7 +143,7 @@ fn single_writes_that_arrive_together_each_get_their_own_answer() {
                 let (found, reply) = cluster.rest.call(method, &format!("/things/{call}/{id}{query}"), body);
                 assert!(found == status && reply.to_string().contains(&id), "{id}: {found} {reply}");
             };
-            let is_marked = (client + n) % 2 == 0;
+            let is_marked = (client + n).is_multiple_of(2);
             check("PUT", "_doc", "", json!({"n": "many"}), 400);
             check("POST", "_update", "", json!({"doc": {"n": 0}}), 404);
             check("PUT", "_doc", if is_marked { "?pipeline=mark" } else { "" }, json!({"n": n}), 201);
@@ -290,4 +290,24 @@ fn an_exclusion_takes_date_math_and_selectors() {
     }
     assert_eq!(cluster.rest.count(&format!("logs-*,-{dated},-logs-kept::data")), 1);
     assert_eq!(cluster.rest.count("logs-*::failures,-logs-kept::failures"), 2);
+}
+
+#[tokio::test]
+async fn a_new_field_that_is_refused_fails_only_its_own_documents() {
+    let (cluster, mut client) = start().await;
+    cluster.rest.ok("PUT", "/things/_doc/old", json!({"n": 1}));
+    cluster.rest.ok("PUT", "/things/_block/metadata", "");
+    let operations = vec![
+        operation(Action::Index, Some("a"), json!({"n": 1})),
+        operation(Action::Index, Some("b"), json!({"new": 1})),
+        operation(Action::Index, Some("c"), json!({"n": 1})),
+        operation(Action::Index, Some("d"), json!({"new": 1})),
+        operation(Action::Update, Some("old"), json!({"doc": {"other": 1}})),
+        operation(Action::Update, Some("old"), json!({"doc": {"n": 2}})),
+    ];
+    let response = send(&mut client, batch("", operations)).await;
+    let errors = response.results.iter().map(|result| result.error().map_or("", |error| &error.r#type));
+    let blocked = "cluster_block_exception";
+    assert_eq!(Vec::from_iter(errors), ["", blocked, "", blocked, blocked, ""]);
+    assert_eq!((cluster.rest.count("things"), source(&cluster, "things", "old")), (3, json!({"n": 2})));
 }

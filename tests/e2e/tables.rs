@@ -244,6 +244,58 @@ async fn a_delete_record_removes_its_key_unless_it_is_late() {
     assert_eq!(events.rows(&["id"]), json!([[2], [7]]));
 }
 
+/// The status of each operation of one bulk request.
+fn statuses(events: &Events, lines: &[Value]) -> Vec<u64> {
+    let body = String::from_iter(lines.iter().map(|line| format!("{line}\n")));
+    let items = events.cluster.rest.ok("POST", "/events/_bulk", body)["items"].take();
+    let status = |item: &Value| item.as_object().unwrap().values().next().unwrap()["status"].as_u64().unwrap();
+    items.as_array().unwrap().iter().map(status).collect()
+}
+
+#[tokio::test]
+async fn a_row_merges_with_just_what_the_operations_before_it_have_stored() {
+    let upsert = json!({"mode": "PARTIAL", "partialUpsertStrategies": {"items.n": "INCREMENT"}});
+    let parts =
+        json!({"upsertConfig": upsert, "ingestionConfig": {"complexTypeConfig": {"fieldsToUnnest": ["items"]}}});
+    let events = Events::start(Layout::OneProcess, "id:INT items.n:INT", parts).await;
+    let add = |id: i32, terms: &[i32]| {
+        let items = Value::from_iter(terms.iter().map(|n| json!({"n": n})));
+        vec![json!({"index": {}}), json!({"id": id, "at": MARCH_2024, "items": items})]
+    };
+    let delete = |id: &str| vec![json!({"delete": {"_id": id}})];
+    let stale = vec![json!({"delete": {"_id": "3", "if_seq_no": 99, "if_primary_term": 1}})];
+    assert_eq!(statuses(&events, &[1, 2, 3, 4].map(|id| add(id, &[100])).concat()), [201; 4]);
+    let (operations, expected): (Vec<_>, Vec<_>) = [
+        (delete("1"), 200),
+        (add(1, &[1]), 201),
+        (add(2, &[10]), 200),
+        (delete("2"), 200),
+        (add(2, &[2]), 201),
+        (add(2, &[20]), 200),
+        (stale, 409),
+        (add(3, &[3]), 200),
+        (add(4, &[40, i32::MAX]), 400),
+        (add(4, &[4]), 200),
+    ]
+    .into_iter()
+    .unzip();
+    assert_eq!(statuses(&events, &operations.concat()), expected);
+    let sum = |id| events.cluster.rest.ok("GET", &format!("/events/_source/{id}"), "")["items.n"].take();
+    assert_eq!([1, 2, 3, 4].map(sum), [1, 22, 103, 104]);
+}
+
+#[tokio::test]
+async fn a_document_that_unnests_into_too_much_fails_alone() {
+    let parts = json!({"ingestionConfig": {"complexTypeConfig": {"fieldsToUnnest": ["a", "b"]}}});
+    let events = Events::start(Layout::OneProcess, "id:INT a:INT b:INT text:STRING", parts).await;
+    let document = |count: usize, bytes: usize| {
+        let list = vec![1; count];
+        [json!({"index": {}}), json!({"id": 1, "at": MARCH_2024, "a": list, "b": list, "text": "x".repeat(bytes)})]
+    };
+    assert_eq!(statuses(&events, &[document(2, 1), document(300, 10_000), document(3, 1)].concat()), [201, 413, 201]);
+    assert_eq!(events.cluster.rest.count("events"), 4 + 9);
+}
+
 async fn check_deleted_keys(mode: &str) {
     let parts = json!({"upsertConfig": {"mode": mode, "deleteRecordColumn": "gone"}});
     let mut events = Events::start(Layout::OneProcess, "id:INT gone:BOOLEAN", parts).await;

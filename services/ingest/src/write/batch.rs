@@ -105,6 +105,10 @@ impl Batch {
 }
 
 impl<'b> Op<'b> {
+    pub fn batch(self) -> &'b Batch {
+        self.batch
+    }
+
     pub fn action(self) -> Action {
         match self.operation.action() {
             Action::Unspecified => Action::Index,

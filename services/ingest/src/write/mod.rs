@@ -24,6 +24,7 @@ mod results;
 mod rows;
 mod service;
 mod shape;
+mod stored_rows;
 mod target;
 mod trial;
 mod update;

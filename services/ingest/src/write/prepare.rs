@@ -113,7 +113,8 @@ pub fn changing_too_fast() -> Error {
 }
 
 impl Prepared {
-    /// Settles a chunk's new fields and takes its rows. If another change came first, it builds `numbers` again.
+    /// Settles a chunk's new fields and takes its rows. It builds `numbers` again if another change came first, or to
+    /// leave out the documents whose new fields were refused.
     pub async fn take(
         &mut self,
         writer: &Writer,
@@ -121,12 +122,15 @@ impl Prepared {
         numbers: &[u32],
         ledger: &mut impl Ledger,
     ) -> Result<()> {
+        let mut fixed = Vec::new();
         for _ in 0..=MAX_REBUILDS {
-            if let Some(indices) = chunk.settle(ledger).await {
+            if let Some(indices) = chunk.settle(ledger, &mut fixed).await {
                 self.add(chunk, indices);
                 return Ok(());
             }
-            chunk = Chunk::build(writer, &chunk.batch, numbers, ledger.pins()).await?;
+            let mut pins = ledger.pins();
+            fixed.iter().for_each(|own| drop(Arc::make_mut(&mut pins).insert(own.name.clone(), own.clone())));
+            chunk = Chunk::build(writer, &chunk.batch, numbers, pins).await?;
         }
         Err(changing_too_fast())
     }
@@ -201,13 +205,19 @@ impl Chunk {
         Ok((pending.is_empty() || shaper.lacks_stored_rows()).then_some(()))
     }
 
-    /// The index that takes each delivery, or `None` if the chunk must be built again.
-    async fn settle(&self, ledger: &mut impl Ledger) -> Option<Vec<Result<Arc<IndexRecord>>>> {
+    /// The index that takes each delivery, or `None` if the chunk must be built again. `fixed` gains the targets that
+    /// refuse new fields.
+    async fn settle(&self, ledger: &mut impl Ledger, fixed: &mut Vec<Target>) -> Option<Vec<Result<Arc<IndexRecord>>>> {
         let mut indices = Vec::with_capacity(self.deliveries.len());
         for Delivery { target, built, .. } in &self.deliveries {
-            indices.push(ledger.settle(target, built.growth.as_ref()).await.transpose()?);
+            match ledger.settle(target, built.growth.as_ref()).await.transpose()? {
+                Err(refusal) if target.exists && built.growth.is_some() => {
+                    fixed.push(Target { refusal_of_growth: Some(refusal), ..Target::clone(target) });
+                }
+                index => indices.push(index),
+            }
         }
-        Some(indices)
+        (indices.len() == self.deliveries.len()).then_some(indices)
     }
 }
 

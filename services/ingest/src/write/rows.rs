@@ -79,7 +79,8 @@ impl Rows {
         }
         self.destinations[target.position].get_or_insert_with(|| {
             let shards = target.index.shards as usize;
-            let mut builder = BatchBuilder::new(target.mapping.clone(), shards);
+            let mut builder =
+                BatchBuilder::new(target.mapping.clone(), shards).refusing_growth(target.refusal_of_growth.clone());
             let expected_rows = std::mem::take(&mut self.expected_rows);
             builder.expect_rows(expected_rows);
             let writes = std::iter::repeat_with(|| Vec::with_capacity(expected_rows / shards)).take(shards).collect();
@@ -90,6 +91,10 @@ impl Rows {
     /// A split document is stored whole or not at all. Rows without a write are left out of the append.
     pub fn withdraw(&mut self, op: u32) {
         self.withdrawn.insert(op);
+    }
+
+    pub fn is_withdrawn(&self, op: u32) -> bool {
+        self.withdrawn.contains(&op)
     }
 
     pub fn finish(self) -> impl Iterator<Item = Result<Delivery>> {

@@ -4,26 +4,28 @@
 
 use std::sync::Arc;
 
-use foldhash::HashMap;
-use indexmap::{IndexMap, IndexSet};
+use indexmap::IndexMap;
 use sluicer_catalog::{IndexRecord, Snapshot};
 use sluicer_document::{Arena, Value, json};
 use sluicer_error::{Error, Result};
 use sluicer_pipeline::Metadata;
-use sluicer_proto::internal::shard::v1::{self as shard, GetRequest, OperationKind, VersionType};
-use sluicer_rpc::from_status;
+use sluicer_proto::internal::shard::v1::{self as shard, OperationKind, VersionType};
 use sluicer_table::{Clash, ShapedRow, Step};
 
+use super::Writer;
 use super::append::Write;
 use super::batch::{Batch, Op};
 use super::ids::IdSeries;
 use super::journey::Arrival;
 use super::prepare::{Notes, Verdict};
 use super::rows::Rows;
-use super::target::{Target, shard_id};
-use super::{PRIMARY_TERM, Writer};
+use super::stored_rows::StoredRows;
+use super::target::Target;
 use crate::pinot::Steps;
 use crate::shard::MARK_COLUMN;
+
+/// What a group that has failed may take while its inputs are tried alone.
+const MOST_BYTES_ONE_BY_ONE: usize = 1 << 30;
 
 /// A document for a table, after its pipelines.
 pub struct Input<'a> {
@@ -40,19 +42,6 @@ pub struct Shaper {
     stored: IndexMap<String, StoredRows>,
 }
 
-struct StoredRows {
-    index: Arc<IndexRecord>,
-    missing: IndexSet<String>,
-    by_id: HashMap<String, Stored>,
-}
-
-/// The row with an id, as the chunk's rows so far have left it.
-struct Stored {
-    source: Option<String>,
-    /// What the next write of the id must check.
-    condition: shard::Operation,
-}
-
 impl Shaper {
     pub fn new(steps: Arc<Steps>) -> Self {
         Self { steps, stored: IndexMap::new() }
@@ -60,36 +49,65 @@ impl Shaper {
 
     /// `inputs` is not empty, and has one target. Returns the operations that wait for stored rows.
     pub fn shape(&mut self, snapshot: &Snapshot, inputs: &[Input<'_>], rows: &mut Rows, notes: &mut Notes) -> Vec<u32> {
-        let numbers = || inputs.iter().map(|input| input.op.number);
-        let waiting = match self.try_shape(snapshot, inputs, rows, notes) {
-            Ok(true) => return Vec::new(),
-            Ok(false) => numbers().collect(),
-            Err(error) => {
-                notes.verdicts.extend(numbers().map(|number| (number, Verdict::Refused(error.clone()))));
-                Vec::new()
-            }
+        let arena = Arena::new();
+        let failure = match self.try_shape(snapshot, &arena, inputs, rows, notes) {
+            Err(error) if inputs.iter().any(|input| input.op.number != inputs[0].op.number) => error,
+            outcome => return self.conclude(outcome, inputs, rows, notes),
         };
-        numbers().for_each(|number| rows.withdraw(number));
+        // Inputs share limits on memory, so one can fail them all.
+        let (mut spent, mut waiting) = (arena.allocated_bytes(), Vec::new());
+        drop(arena);
+        for input in inputs.chunk_by(|a, b| a.op.number == b.op.number) {
+            let arena = Arena::new();
+            let outcome = match spent < MOST_BYTES_ONE_BY_ONE {
+                true => self.try_shape(snapshot, &arena, input, rows, notes),
+                false => Err(Error::overloaded("the documents sent with this one took too much memory")
+                    .caused_by(failure.clone())),
+            };
+            spent += arena.allocated_bytes();
+            waiting.extend(self.conclude(outcome, input, rows, notes));
+        }
         waiting
     }
 
+    fn conclude(
+        &mut self,
+        is_done: Result<bool>,
+        inputs: &[Input<'_>],
+        rows: &mut Rows,
+        notes: &mut Notes,
+    ) -> Vec<u32> {
+        let numbers = || inputs.iter().map(|input| input.op.number);
+        if is_done != Ok(true) {
+            numbers().for_each(|number| rows.withdraw(number));
+        }
+        // A pipeline may have split the last operation over several tables.
+        self.stored.values_mut().for_each(|stored| stored.take_back(rows));
+        if let Err(error) = &is_done {
+            notes.verdicts.extend(numbers().map(|number| (number, Verdict::Refused(error.clone()))));
+        }
+        numbers().filter(|_| is_done == Ok(false)).collect()
+    }
+
+    /// Returns false if the inputs wait for stored rows. After that or an error, nothing has been added.
     fn try_shape(
         &mut self,
         snapshot: &Snapshot,
+        arena: &Arena,
         inputs: &[Input<'_>],
         rows: &mut Rows,
         notes: &mut Notes,
     ) -> Result<bool> {
-        let (index, arena) = (&inputs[0].target.index, Arena::new());
+        let index = &inputs[0].target.index;
         let step = self.steps.of(snapshot, index)?.ok_or_else(|| Error::index_not_found(&index.name))?;
-        let shaped = step.run(&arena, &inputs.iter().map(|input| input.text).collect::<Vec<_>>())?;
+        let shaped = step.run(arena, &inputs.iter().map(|input| input.text).collect::<Vec<_>>())?;
         let mut stored = (step.clash() == Clash::Merge).then(|| self.stored_rows(index));
         if stored.as_mut().is_some_and(|stored| !stored.has_all(&shaped.rows)) {
             return Ok(false);
         }
         notes.counts.add(shaped.counts);
         let (mut finished, mut flaws) = (shaped.rows.into_iter().peekable(), shaped.flaws.into_iter().peekable());
-        let mut table = Table { arena: &arena, step: &step, stored, rows, last: None };
+        let mut table = Table { arena, step: &step, stored, rows, last: None };
         for (place, input) in inputs.iter().enumerate() {
             let own: Vec<_> = std::iter::from_fn(|| finished.next_if(|row| row.input == place)).collect();
             let verdict = match (table.add_all(input, &own), flaws.next_if(|flaw| flaw.input == place)) {
@@ -108,51 +126,18 @@ impl Shaper {
     }
 
     fn stored_rows(&mut self, index: &Arc<IndexRecord>) -> &mut StoredRows {
-        let empty = || StoredRows { index: index.clone(), missing: IndexSet::new(), by_id: HashMap::default() };
-        self.stored.entry(index.uuid.clone()).or_insert_with(empty)
+        self.stored.entry(index.uuid.clone()).or_insert_with(|| StoredRows::new(index.clone()))
     }
 
     pub fn lacks_stored_rows(&self) -> bool {
-        self.stored.values().any(|rows| !rows.missing.is_empty())
+        self.stored.values().any(StoredRows::lacks_any)
     }
 
     pub async fn fetch_stored_rows(&mut self, writer: &Writer, batch: &Batch) -> Result<()> {
-        let load = batch.load.as_ref().map(|load| load.name.clone()).unwrap_or_default();
-        for StoredRows { index, missing, by_id } in self.stored.values_mut().filter(|rows| !rows.missing.is_empty()) {
-            let ids = Vec::from_iter(std::mem::take(missing));
-            // A table has one shard.
-            let request = GetRequest {
-                shard: Some(shard_id(index, 0)),
-                ids: ids.clone(),
-                skip_source: false,
-                load: load.clone(),
-            };
-            let documents = writer.shards().get(request).await.map_err(from_status)?.into_inner().documents;
-            by_id.extend(ids.into_iter().zip(documents.iter().map(Stored::of)));
+        for rows in self.stored.values_mut().filter(|rows| rows.lacks_any()) {
+            rows.fetch(writer, batch).await?;
         }
         Ok(())
-    }
-}
-
-impl StoredRows {
-    /// Notes the ids that it lacks.
-    fn has_all(&mut self, rows: &[ShapedRow<'_>]) -> bool {
-        let ids = rows.iter().filter_map(|row| row.id);
-        self.missing.extend(ids.filter(|id| !self.by_id.contains_key(*id)).map(String::from));
-        self.missing.is_empty()
-    }
-}
-
-impl Stored {
-    fn of(document: &shard::StoredDocument) -> Self {
-        // The mark of a deleted key is not `found`, but has its source.
-        let exists = !document.source.is_empty();
-        let kind = if exists { OperationKind::Index } else { OperationKind::Create };
-        let (if_seq_no, if_primary_term) = exists.then_some((document.seq_no, PRIMARY_TERM)).unzip();
-        Self {
-            source: exists.then(|| String::from_utf8_lossy(&document.source).into()),
-            condition: shard::Operation { kind: kind.into(), if_seq_no, if_primary_term, ..Default::default() },
-        }
     }
 }
 
@@ -169,20 +154,17 @@ struct Table<'a, 'r> {
 impl<'a> Table<'a, '_> {
     /// Returns whether any row was added.
     fn add_all(&mut self, input: &Input<'_>, rows: &[ShapedRow<'a>]) -> Result<bool> {
+        self.stored.iter_mut().for_each(|stored| stored.take_back(self.rows));
         let mut added = false;
         for (element, row) in (0..).zip(rows) {
-            let earlier = self.stored_row(row).and_then(|stored| stored.source.as_deref());
-            let earlier = earlier.map(String::from).map(|source| self.arena.str(&source));
+            let earlier = self.stored.as_mut().zip(row.id).and_then(|(stored, id)| stored.source_before(input.op, id));
+            let earlier = earlier.map(|source| self.arena.str(source));
             if let Some(row) = earlier.map_or(Ok(Some(*row)), |source| self.step.merge(self.arena, source, row))? {
                 self.add(input, &row, element)?;
                 added = true;
             }
         }
         Ok(added)
-    }
-
-    fn stored_row(&mut self, row: &ShapedRow<'_>) -> Option<&mut Stored> {
-        self.stored.as_mut()?.by_id.get_mut(row.id?)
     }
 
     fn add(&mut self, input: &Input<'_>, row: &ShapedRow<'a>, element: u32) -> Result<()> {
@@ -217,10 +199,8 @@ impl<'a> Table<'a, '_> {
         }
         let Some(id) = row.id else { return Ok(()) };
         go_by_key(write, self.step.clash(), row);
-        if let Some(stored) = self.stored.as_mut().and_then(|stored| stored.by_id.get_mut(id)) {
-            let next = shard::Operation { kind: OperationKind::Index.into(), chained: true, ..Default::default() };
-            write.operation = std::mem::replace(&mut stored.condition, next);
-            stored.source = Some(json::to_string(Value::Map(row.root))?);
+        if let Some(stored) = &mut self.stored {
+            write.operation = stored.replace(op.number, id, json::to_string(Value::Map(row.root))?);
         }
         if row.deletes && !is_mark {
             write.operation = shard::Operation { kind: OperationKind::Delete.into(), id: id.into(), ..write.operation };

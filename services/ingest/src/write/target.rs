@@ -58,6 +58,8 @@ pub struct Target {
     /// Whether the index belongs to a Pinot table.
     pub is_table: bool,
     pub alias: Option<Alias>,
+    /// Why new fields could not be committed. The documents that have none can still be stored.
+    pub refusal_of_growth: Option<Error>,
 }
 
 /// Resolves each name once, against one version of the catalog.
@@ -145,6 +147,7 @@ impl Target {
             final_pipeline,
             is_table: false,
             alias: None,
+            refusal_of_growth: None,
         }
     }
 

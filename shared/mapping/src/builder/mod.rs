@@ -64,6 +64,7 @@ pub struct BatchBuilder {
     source_offsets: Vec<usize>,
     requires_timestamp: bool,
     expected_rows: usize,
+    refusal_of_growth: Option<Error>,
 }
 
 impl BatchBuilder {
@@ -82,12 +83,18 @@ impl BatchBuilder {
             sources: Vec::new(),
             source_offsets: vec![0],
             expected_rows: 0,
+            refusal_of_growth: None,
         }
     }
 
     /// Says how many rows to expect, so that columns are sized once instead of being copied as they grow.
     pub fn expect_rows(&mut self, rows: usize) {
         self.expected_rows = rows;
+    }
+
+    /// With a `refusal`, a document that would change the mapping fails with it.
+    pub fn refusing_growth(self, refusal: Option<Error>) -> Self {
+        Self { refusal_of_growth: refusal, ..self }
     }
 
     fn reserve_from_sample(&mut self) {
@@ -121,6 +128,10 @@ impl BatchBuilder {
         let start = self.checkpoint();
         // Writing refuses a value that contains itself or is huge, so the walk never meets one.
         let added = self.write_source(arena, &row).and_then(|()| self.walk(arena, &row, templates));
+        let added = match &self.refusal_of_growth {
+            Some(refusal) if !self.changes.is_empty() => added.and(Err(refusal.clone())),
+            _ => added,
+        };
         if added.is_err() {
             self.roll_back(start);
             return added;

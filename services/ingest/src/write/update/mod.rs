@@ -110,6 +110,7 @@ impl Updates<'_> {
             stored: ids.into_iter().zip(stored).collect(),
             mappings: writer.mappings.clone(),
             scripts: writer.scripts.clone(),
+            refusal_of_growth: None,
         };
         for _ in 0..MAX_REBUILDS {
             let mut runner = Runner::new(writer.pipelines().await?, &writer.tables);
@@ -118,8 +119,10 @@ impl Updates<'_> {
             (planner, draft) =
                 run_until_loaded(&writer.node, runner, planner, |planner, runner| planner.draft(runner)).await;
             let draft = draft?;
-            if draft.target.settle(&writer.catalog, draft.growth.as_ref()).await?.is_some() {
-                return Ok((draft.plan, draft.parcel));
+            match draft.target.settle(&writer.catalog, draft.growth.as_ref()).await.transpose() {
+                Some(Err(refusal)) if draft.growth.is_some() => planner.refusal_of_growth = Some(refusal),
+                Some(settled) => return settled.map(|_| (draft.plan, draft.parcel)),
+                None => {}
             }
         }
         Err(changing_too_fast())

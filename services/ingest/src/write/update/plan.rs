@@ -49,6 +49,8 @@ pub struct Planner {
     pub stored: HashMap<String, StoredDocument>,
     pub mappings: Arc<Mappings>,
     pub scripts: Arc<Scripts>,
+    /// Why the new fields of an earlier draft could not be committed.
+    pub refusal_of_growth: Option<Error>,
 }
 
 pub struct Draft {
@@ -76,7 +78,7 @@ impl Planner {
     pub fn draft(&self, runner: &Runner) -> Result<Option<Draft>> {
         let mut targets = self.targets(runner);
         let target = targets.existing(&self.index.name)?;
-        let builder = BatchBuilder::new(target.mapping.clone(), 1);
+        let builder = BatchBuilder::new(target.mapping.clone(), 1).refusing_growth(self.refusal_of_growth.clone());
         let (changed, operations) = Default::default();
         let mut pass = Pass { planner: self, runner, targets, target, builder, changed, operations };
         let (mut arena, mut steps) = (Arena::new(), Vec::with_capacity(self.numbers.len()));

@@ -8,9 +8,10 @@ use rand::prelude::*;
 use serde_json::json;
 
 use super::client::Client;
-use super::server::{ROLES, Server, copy_folder, eventually, files_in};
+use super::server::{ROLES, Server, copy_folder, eventually};
 use super::setting;
 use super::step::Kind::*;
+use crate::support::files_in;
 
 #[derive(Clone, Copy, Debug)]
 enum Harm {

@@ -15,8 +15,7 @@ use sluicer_proto::ingest::v1::load_service_client::LoadServiceClient;
 use sluicer_proto::ingest::v1::{LoadCommit, LoadFile, LoadHeader, LoadRequest};
 use tempfile::TempDir;
 
-pub use crate::support::files_in;
-use crate::support::{Cluster, Rest, signal, until_ready};
+use crate::support::{Cluster, Rest, files_in, signal, until_ready};
 
 pub const ROLES: [&str; 5] = ["controller", "ingest", "query", "enrich", "transform"];
 

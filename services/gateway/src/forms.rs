@@ -70,7 +70,19 @@ impl Headings {
         Some(Self { marks, next_mark: 0, tail: b"\r\n".into(), heading_bytes: Some(0) })
     }
 
+    /// Of a piece that is all content, only the ends matter, since a boundary may cross them.
     fn follow(&mut self, piece: &[u8]) -> Result<()> {
+        let length = self.marks[0].len();
+        let (start, mut rest) = piece.split_at(length.min(piece.len()));
+        self.read(start)?;
+        if self.heading_bytes.is_none() && rest.len() > length && memmem::find(piece, &self.marks[0]).is_none() {
+            self.tail.clear();
+            rest = &rest[rest.len() - length..];
+        }
+        self.read(rest)
+    }
+
+    fn read(&mut self, piece: &[u8]) -> Result<()> {
         self.tail.extend_from_slice(piece);
         let mut rest = &self.tail[..];
         while let Some(at) = memmem::find(rest, &self.marks[self.next_mark]) {
@@ -103,7 +115,7 @@ mod tests {
     fn a_part_may_be_long_and_its_heading_may_not() {
         let long = "x".repeat(2 * MAX_HEADING_BYTES);
         let part = format!("--b\r\nContent-Type: text/csv\r\n\r\n{long}\r\n");
-        for piece_bytes in [3, 5000] {
+        for piece_bytes in (3..40).chain([5000]) {
             assert!(follow(&format!("{part}{part}--b--\r\n"), piece_bytes).is_ok());
             assert!(follow(&long, piece_bytes).is_err());
             assert!(follow(&format!("{part}--b\r\nName: {long}"), piece_bytes).is_err());

@@ -35,7 +35,7 @@ impl<'p> Pass<'p> {
             let is_table = self.targets.get(batch.op(run[0]).index()).is_ok_and(|target| target.is_table);
             for group in run.chunks(if is_table { TABLE_GROUP } else { 1 }) {
                 arena.reset();
-                let mut inputs = Vec::new();
+                let mut inputs = Vec::with_capacity(if is_table { group.len() } else { 0 });
                 waiting.extend(group.iter().filter(|number| !self.operation(&arena, batch.op(**number), &mut inputs)));
                 for inputs in inputs.chunk_by(|a, b| a.target.position == b.target.position) {
                     let snapshot = self.runner.pipelines.snapshot();
@@ -84,7 +84,7 @@ impl<'p> Pass<'p> {
         if target.is_table
             && id_column.is_none()
             && !target.has_pipelines(op.pipeline())
-            && let Ok(text) = str::from_utf8(op.source())
+            && let Ok(text) = simdutf8::basic::from_utf8(op.source())
         {
             inputs.push(Input { op, metadata: metadata_of(arena, op), target, text });
             return Ok(true);

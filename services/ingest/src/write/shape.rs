@@ -106,11 +106,12 @@ impl Shaper {
             return Ok(false);
         }
         notes.counts.add(shaped.counts);
-        let (mut finished, mut flaws) = (shaped.rows.into_iter().peekable(), shaped.flaws.into_iter().peekable());
+        let (mut finished, mut flaws) = (&shaped.rows[..], shaped.flaws.into_iter().peekable());
         let mut table = Table { arena, step: &step, stored, rows, last: None };
         for (place, input) in inputs.iter().enumerate() {
-            let own: Vec<_> = std::iter::from_fn(|| finished.next_if(|row| row.input == place)).collect();
-            let verdict = match (table.add_all(input, &own), flaws.next_if(|flaw| flaw.input == place)) {
+            let own;
+            (own, finished) = finished.split_at(finished.iter().take_while(|row| row.input == place).count());
+            let verdict = match (table.add_all(input, own), flaws.next_if(|flaw| flaw.input == place)) {
                 (Err(error), _) => Verdict::Rejected(error),
                 (_, Some(flaw)) if flaw.is_fatal => Verdict::Rejected(flaw.error),
                 (_, Some(flaw)) => Verdict::Flawed(flaw.error),

@@ -29,7 +29,8 @@ use crate::jobs::{write_batch, write_versioned};
 
 const BATCH_DOCUMENTS: usize = 8_192;
 const BATCH_BYTES: usize = 4 << 20;
-const BATCHES_IN_FLIGHT: usize = 4;
+/// Enough to keep the cores busy while a shard commits several of them together.
+const BATCHES_IN_FLIGHT: usize = 6;
 
 /// Documents, as [`WriteVersionedRequest`] holds them.
 #[derive(Default)]

@@ -100,10 +100,7 @@ impl Terms {
         let items = match read.plain_column().map(|column| column.values()) {
             Some(Columnar::Long(numbers)) => read.gather_from(numbers, long_to_word),
             Some(Columnar::Double(numbers)) => read.gather_from(numbers, double_to_word),
-            Some(Columnar::Text(texts)) => {
-                self.intern_all(&read.gather(|slot| texts.value(slot).as_bytes())).into_iter().map(u64::from).collect()
-            }
-            _ => match self.through_dictionary(&read) {
+            _ => match self.of_strings(&read) {
                 Some(items) => items,
                 None => return read.map(|value| self.word_for(&value)),
             },
@@ -116,7 +113,7 @@ impl Terms {
         to_word(value, |bytes| self.intern(bytes).into(), |word| word)
     }
 
-    fn through_dictionary(&mut self, read: &Read) -> Option<Vec<u64>> {
+    fn of_strings(&mut self, read: &Read) -> Option<Vec<u64>> {
         let mut dictionary = std::mem::take(&mut self.dictionary);
         let words = dictionary.number(read, |texts| self.intern_all(texts));
         self.dictionary = dictionary;
@@ -199,10 +196,18 @@ impl DictionaryMemo {
         &mut self.entries
     }
 
-    /// The number of each value of `read`, or `None` if they are not all in a dictionary. `number` is asked only about
-    /// words that are new.
+    /// The number of each value of `read`, or `None` if they are not all strings of its column. Of a dictionary,
+    /// `number` is asked only about the words that are new.
     pub fn number(&mut self, read: &Read, number: impl FnOnce(&[&[u8]]) -> Vec<u32>) -> Option<Vec<u64>> {
-        let Columnar::Dictionary { keys, words } = read.plain_column()?.values() else { return None };
+        let (keys, words) = match read.plain_column()?.values() {
+            Columnar::Dictionary { keys, words } => (keys, words),
+            Columnar::Text(texts) => {
+                return Some(
+                    number(&read.gather(|slot| texts.value(slot).as_bytes())).into_iter().map(u64::from).collect(),
+                );
+            }
+            _ => return None,
+        };
         let entries = self.entries(words);
         let numbers = |entries: &[u32]| read.gather_from(keys, |key| u64::from(entries[key as usize]));
         let known = numbers(entries);

@@ -132,11 +132,11 @@ impl Running {
         let starts: Vec<u64> = all.into_iter().step_by(multiple).collect();
         let (mut state, fine) = (BucketState::new(Terms::default(), &self.definition.level), &self.state.1);
         state.resize(1);
-        for (key, child) in fine.directory.entries(group) {
+        for (key, child) in fine.directory.entries(group, &fine.groups) {
             let mut message = Vec::new();
             fine.groups.encode(child, &mut Writer::new(&mut message));
             let start = starts.get(starts.partition_point(|&start| start <= key).saturating_sub(1));
-            let coarse = state.directory.group(0, start.copied().unwrap_or(key), || state.groups.add_group());
+            let coarse = state.directory.group(0, start.copied().unwrap_or(key), &mut state.groups);
             _ = state.groups.merge(coarse, &mut Reader::new(&message)?, Sign::Add)?;
         }
         Ok(Merged { state, starts, interval: format!("{multiple}{}", scale.abbreviation) })

@@ -101,12 +101,12 @@ struct BucketState {
 
 impl BucketState {
     fn new(terms: Terms, level: &Arc<Level>) -> Self {
-        Self { directory: Directory::new(terms.is_interned()), terms, groups: GroupSet::new(level) }
+        Self { directory: Directory::new(&terms), terms, groups: GroupSet::new(level) }
     }
 
     fn update(&mut self, scan: &Scan, selection: Selection, Assignment { keys, rows }: Assignment) -> Result<()> {
         let parents = keys.owners.pick(selection.groups);
-        let groups = self.directory.groups((&parents, &keys.items), self.terms.len(), || self.groups.add_group());
+        let groups = self.directory.groups((&parents, &keys.items), self.terms.len(), &mut self.groups);
         scan.limit.check(self.memory())?;
         let rows = rows.map_or_else(|| keys.owners.pick(selection.rows), Into::into);
         self.groups.update(scan, Selection { rows: &rows, groups: &groups })
@@ -119,8 +119,8 @@ impl Store for BucketState {
     }
 
     fn encode(&self, parent: Group, out: &mut Writer) {
-        out.count(self.directory.len(parent) as u64);
-        for (key, group) in self.directory.entries(parent) {
+        out.count(self.directory.len(parent, &self.groups) as u64);
+        for (key, group) in self.directory.entries(parent, &self.groups) {
             self.terms.encode(key, out);
             self.groups.encode(group, out);
         }
@@ -131,7 +131,7 @@ impl Store for BucketState {
         self.directory.expect(parent, length);
         for _ in 0..length {
             let key = self.terms.decode(input)?;
-            let group = self.directory.group(parent, key, || self.groups.add_group());
+            let group = self.directory.group(parent, key, &mut self.groups);
             let retraction = self.groups.merge(group, input, sign)?;
             // An emptied bucket goes away, and whatever was stale in it goes too.
             if self.groups.doc_count(group) == 0 {
@@ -192,7 +192,7 @@ impl<'s> Found<'s, '_> {
 
     /// Those with documents, in no particular order.
     fn children(&self) -> impl Iterator<Item = Child> {
-        self.state.directory.entries(self.parent).map(|(key, group)| self.described(key, group))
+        self.state.directory.entries(self.parent, &self.state.groups).map(|(key, group)| self.described(key, group))
     }
 
     /// Empty if no row had this key.

@@ -25,8 +25,8 @@ use crate::feed::Holds;
 use crate::summaries::Summaries;
 
 const MIB: usize = 1 << 20;
-/// For decoded columns.
-const CACHE_BYTES: usize = 512 * MIB;
+/// For decoded columns, lexicons and word indexes.
+const CACHE_BYTES: usize = 320 * MIB;
 const QUERY_BYTES: usize = 512 * MIB;
 const ALL_QUERIES_BYTES: usize = 1024 * MIB;
 

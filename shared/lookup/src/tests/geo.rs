@@ -145,3 +145,24 @@ fn shapes_come_in_every_form_and_may_cross_the_antimeridian() {
     }
     assert_eq!(table.try_find(&[json!([0, 91])], 1, Intersects).unwrap_err().reason(), "illegal latitude value [91.0]");
 }
+
+#[test]
+fn a_point_finds_each_box_that_it_is_in_or_on() {
+    for (seed, (origin, step)) in (0..).zip([([0.0, 0.0], 0.0003), ([179.5, 3.0], 0.02), ([100.0, -80.0], 2.0)]) {
+        let mut grid = Grid { origin, step, random: StdRng::seed_from_u64(seed) };
+        let mut bounds = || {
+            let [west, south, width, height] =
+                [0..50, 0..50, 1..25, 1..25].map(|range| grid.random.random_range(range));
+            [west, south, west + width, south + height]
+        };
+        let boxes: Vec<_> = (0..100).map(|_| bounds()).collect();
+        let row = |(n, own): (usize, &_)| json!({"n": n, "at": {"type": "Polygon", "coordinates": [grid.ring(*own)]}});
+        let table =
+            Table::new(&[("at", json!({"type": "geo_shape"}))], &Vec::from_iter(boxes.iter().enumerate().map(row)));
+        for (x, y) in (0..75).flat_map(|x| (0..75).step_by(4).map(move |y| (x, y))) {
+            let has = |[west, south, east, north]: [i32; 4]| (west..=east).contains(&x) && (south..=north).contains(&y);
+            let expected: Vec<_> = (0..100).rev().filter(|n| has(boxes[*n as usize])).collect();
+            assert_eq!(table.find(&[grid.position(x, y)], 128), expected, "{x}, {y} from {origin:?}");
+        }
+    }
+}

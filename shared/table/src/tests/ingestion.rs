@@ -209,3 +209,14 @@ fn unnesting_without_bound_is_refused() {
     let input = json!({"a": vec![1; 2000], "b": vec![1; 2000], "text": "x".repeat(100_000)}).to_string();
     assert!(step.run(&Arena::new(), &[&input]).err().unwrap().reason().starts_with("unnesting gives more than 256 MB"));
 }
+
+#[test]
+fn a_function_sees_what_an_earlier_one_made_of_its_input() {
+    let generate = json!({"fieldToFunctionMap": {"a": "double(a)"}});
+    let config = json!({
+        "enrichmentConfigs": [{"enricherType": "generateColumn", "properties": generate}],
+        "transformConfigs": transforms(&[("b", "double(a)"), ("c", "copy(a)")]),
+    });
+    let rows = run(&step("b:INT c:INT", config), "{\"a\": 1, \"c\": 7}\n{\"a\": 5}").rows;
+    assert_eq!(rows, json!([{"b": 4, "c": 7}, {"b": 20, "c": 10}]));
+}

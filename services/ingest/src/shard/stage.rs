@@ -72,10 +72,23 @@ impl Stage {
         Ok(())
     }
 
-    async fn seal_waiting(&mut self, shard: &Arc<Shard>) -> Result<()> {
-        if !self.waiting.is_empty() {
+    fn waiting_bytes(&self) -> u64 {
+        self.waiting.iter().map(|part| part.rows.decoded_bytes).sum()
+    }
+
+    /// The load has nothing else left to do, so a large rest is sealed in halves, on two cores.
+    async fn seal_rest(&mut self, shard: &Arc<Shard>) -> Result<()> {
+        if self.waiting_bytes() > shard.env.limits.segment_bytes / 2 {
+            self.seal_first(self.waiting.len() / 2, shard).await?;
+        }
+        self.seal_first(self.waiting.len(), shard).await?;
+        self.wait_until_sealing(0).await
+    }
+
+    async fn seal_first(&mut self, count: usize, shard: &Arc<Shard>) -> Result<()> {
+        if count > 0 {
             self.wait_until_sealing(SEGMENTS_IN_FLIGHT - 1).await?;
-            let (run, parts) = (std::mem::take(&mut self.waiting), self.parts.clone());
+            let (run, parts) = (self.waiting.drain(..count).collect(), self.parts.clone());
             self.sealing.push_back(tokio::spawn(shard.clone().seal_staged(run, parts)));
         }
         Ok(())
@@ -95,9 +108,9 @@ impl Shard {
         stage.rows += u64::from(part.row_count());
         stage.parts.lock().push(part.clone());
         stage.waiting.push(part);
-        let waiting: u64 = stage.waiting.iter().map(|part| part.rows.decoded_bytes).sum();
-        if waiting * u64::from(request.shards.max(1)) >= self.env.limits.segment_bytes {
-            stage.seal_waiting(self).await?;
+        if stage.waiting_bytes() * u64::from(request.shards.max(1)) >= self.env.limits.segment_bytes {
+            let count = stage.waiting.len();
+            stage.seal_first(count, self).await?;
         }
         Ok(())
     }
@@ -150,8 +163,7 @@ impl Shard {
     pub async fn prepare(self: &Arc<Self>, request: PrepareRequest, open_at: u64) -> Result<PrepareResponse> {
         let mut stage = self.stage_of(&request.load, open_at).lock_owned().await;
         stage.expect(request.rows)?;
-        stage.seal_waiting(self).await?;
-        stage.wait_until_sealing(0).await?;
+        stage.seal_rest(self).await?;
         let parts = stage.parts.lock().clone();
         let stored = parts.iter().map(Part::to_stored).collect::<Option<_>>();
         let prepare = Prepare {

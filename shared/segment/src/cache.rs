@@ -13,8 +13,9 @@ const ENTRY_BYTES: usize = 400;
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub enum Item {
     File,
-    Filter,
-    Index,
+    /// The page of the ids' filter or index that starts at a byte.
+    Ids(u64),
+    BuiltIndex,
     Column(String),
     /// The page of a column that starts at a row.
     Page(String, u32),

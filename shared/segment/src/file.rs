@@ -183,22 +183,14 @@ impl File {
         RecordBatch::try_new(schema, columns).map_err(Error::internal)
     }
 
-    pub async fn filter(&self) -> Result<Filter> {
-        self.words_before(self.segment.tail_offset, Filter::stored_bytes(self.rows() as u32)).await.map(Filter)
+    pub fn filter_bytes(&self) -> Range<u64> {
+        self.segment.tail_offset - Filter::stored_bytes(self.rows() as u32) as u64..self.segment.tail_offset
     }
 
-    /// A segment of version 1 has none.
-    pub async fn index(&self) -> Result<Option<Index>> {
-        if self.version == 1 {
-            return Ok(None);
-        }
-        let end = self.segment.tail_offset - Filter::stored_bytes(self.rows() as u32) as u64;
-        Ok(Some(Index(self.words_before(end, Index::stored_bytes(self.rows() as u32)).await?)))
-    }
-
-    async fn words_before(&self, end: u64, bytes: usize) -> Result<Vec<u64>> {
-        let range = end - bytes as u64..end;
-        Ok(self.fetch(&[range]).await?[0].as_chunks().0.iter().map(|word| u64::from_le_bytes(*word)).collect())
+    /// A segment of version 1 has no index.
+    pub fn index_bytes(&self) -> Option<Range<u64>> {
+        let end = self.filter_bytes().start;
+        (self.version > 1).then(|| end - Index::stored_bytes(self.rows() as u32) as u64..end)
     }
 
     /// Fetches the pages of a selection, which has at least one row. The reader decodes them without any I/O.

@@ -8,10 +8,8 @@ use bytes::Bytes;
 use futures::future::try_join_all;
 use roaring::RoaringBitmap;
 use sluicer_error::{Error, Result};
-use sluicer_proto::internal::shard::v1::Segment;
 
-use crate::cache::Item;
-use crate::ids::{Filter, Id, Index, Indexer, Span, Wanted, as_ids};
+use crate::ids::{Filter, Id, Index, Indexer, Span, Wanted, as_ids, rows_in};
 use crate::reader::{PartReader, Source};
 use crate::{ID, ROUTING, SOURCE, VERSION};
 
@@ -43,7 +41,7 @@ impl PartReader {
     pub async fn find(&self, ids: &Wanted<'_>, deleted: &RoaringBitmap, detail: Detail) -> Result<Vec<Found>> {
         let mut candidates = match &*self.source {
             Source::Local(batch, built) => built.candidates(as_ids(batch.column_by_name(ID).map(AsRef::as_ref))?, ids),
-            Source::Segment(segment) => self.stored_candidates(segment, ids).await?,
+            Source::Segment(segment) => self.stored_candidates(&*self.file(segment).await?, ids).await?,
             Source::Remote(_) => return Err(Error::internal("only its shard can find ids in an unsealed part")),
         };
         candidates.retain(|&(_, row)| !deleted.contains(row));
@@ -86,32 +84,6 @@ impl PartReader {
         });
         Ok(found.collect())
     }
-
-    async fn stored_candidates<'a>(&self, segment: &Segment, wanted: &Wanted<'a>) -> Result<Vec<(Id<'a>, u32)>> {
-        let file = self.file(segment).await?;
-        if !file.id_span.may_meet(&wanted.span) {
-            return Ok(Vec::new());
-        }
-        let load = async { Ok((file.filter().await?, Filter::stored_bytes(self.row_count()))) };
-        let likely = likely(&*self.cached(Item::Filter, load).await?, wanted);
-        if likely.is_empty() {
-            return Ok(Vec::new());
-        }
-        let load = async {
-            let index = match file.index().await? {
-                Some(stored) => stored,
-                None => self.build_index().await?,
-            };
-            Ok((index, Index::stored_bytes(self.row_count())))
-        };
-        Ok(rows_of(&*self.cached(Item::Index, load).await?, likely))
-    }
-
-    async fn build_index(&self) -> Result<Index> {
-        let batch = self.read(vec![ID.into()], None, false).await?;
-        let build = move || Ok(Indexer::index(as_ids(batch.column_by_name(ID).map(AsRef::as_ref))?).1);
-        tokio::task::spawn_blocking(build).await.map_err(Error::internal)?
-    }
 }
 
 /// What an unsealed part works out from its ids when they are first looked for.
@@ -127,14 +99,7 @@ impl BuiltIds {
             return Vec::new();
         }
         let (filter, index) = self.hashed.get_or_init(|| Indexer::index(own));
-        rows_of(index, likely(filter, wanted))
+        let likely = wanted.ids.iter().filter(|id| filter.may_contain(id.hash));
+        likely.flat_map(|id| rows_in(&index.0, *id)).collect()
     }
-}
-
-fn likely<'a>(filter: &Filter, wanted: &Wanted<'a>) -> Vec<Id<'a>> {
-    wanted.ids.iter().filter(|id| filter.may_contain(id.hash)).copied().collect()
-}
-
-fn rows_of<'a>(index: &Index, ids: Vec<Id<'a>>) -> Vec<(Id<'a>, u32)> {
-    ids.into_iter().flat_map(|id| index.candidates(id.hash).map(move |row| (id, row))).collect()
 }

@@ -1,6 +1,8 @@
 //! Finding the rows that may have an id. The filter and the index work on hashes, so a match must be checked against
 //! `_id`.
 
+use std::ops::RangeInclusive;
+
 use arrow::array::{Array, AsArray, StringArray};
 use sluicer_error::{Error, Result};
 use xxhash_rust::xxh3::xxh3_64;
@@ -63,6 +65,32 @@ impl Hash {
         let whole = xxh3_64(id.as_bytes());
         Self { whole, filter_bits: (0..5).fold(0, |bits, n| bits | 1 << ((whole >> (6 * n)) & 63)) }
     }
+
+    /// Which of a filter's words has its bits.
+    #[inline]
+    pub fn filter_word(self, words: usize) -> usize {
+        share_of(words, (self.whole >> 32) as u32)
+    }
+
+    #[inline]
+    pub fn may_be_in(self, filter_word: u64) -> bool {
+        filter_word & self.filter_bits == self.filter_bits
+    }
+
+    /// The entries that it could have in an index.
+    pub fn entries(self) -> RangeInclusive<u64> {
+        self.whole << 32..=self.whole << 32 | u64::from(u32::MAX)
+    }
+
+    /// About where it is in an index.
+    pub fn likely_entry(self, entries: usize) -> usize {
+        share_of(entries, self.whole as u32)
+    }
+}
+
+#[inline]
+fn share_of(count: usize, fraction: u32) -> usize {
+    ((u64::from(fraction) * count as u64) >> u32::BITS) as usize
 }
 
 pub(crate) fn as_ids(column: Option<&dyn Array>) -> Result<&StringArray> {
@@ -79,12 +107,7 @@ impl Filter {
 
     #[inline]
     pub fn may_contain(&self, id: Hash) -> bool {
-        self.0[self.word_of(id)] & id.filter_bits == id.filter_bits
-    }
-
-    #[inline]
-    fn word_of(&self, id: Hash) -> usize {
-        (((id.whole >> 32) * self.0.len() as u64) >> 32) as usize
+        id.may_be_in(self.0[id.filter_word(self.0.len())])
     }
 }
 
@@ -95,12 +118,13 @@ impl Index {
     pub fn stored_bytes(rows: u32) -> usize {
         rows as usize * 8
     }
+}
 
-    pub fn candidates(&self, id: Hash) -> impl Iterator<Item = u32> {
-        let key = id.whole << 32;
-        let from = self.0.partition_point(|&entry| entry < key);
-        self.0[from..].iter().take_while(move |&&entry| entry >> 32 == key >> 32).map(|&entry| entry as u32)
-    }
+/// The rows that may have an id, by an index or a page of one.
+pub(crate) fn rows_in<'a>(entries: &[u64], id: Id<'a>) -> impl Iterator<Item = (Id<'a>, u32)> {
+    let own = id.hash.entries();
+    let from = entries.partition_point(|entry| entry < own.start());
+    entries[from..].iter().take_while(move |entry| own.contains(entry)).map(move |&entry| (id, entry as u32))
 }
 
 /// Builds the filter and the index of a part.
@@ -122,7 +146,7 @@ impl Indexer {
 
     pub fn add(&mut self, ids: &StringArray) {
         for id in ids.iter().map(|id| Hash::of(id.unwrap_or_default())) {
-            let word = self.filter.word_of(id);
+            let word = id.filter_word(self.filter.0.len());
             self.filter.0[word] |= id.filter_bits;
             self.entries.push(id.whole << 32 | self.entries.len() as u64);
         }

@@ -12,6 +12,7 @@ mod point;
 mod reader;
 mod size;
 mod sources;
+mod stored_ids;
 #[cfg(test)]
 mod tests;
 mod write;

@@ -108,13 +108,13 @@ impl PartReader {
 
     /// What [`Self::keep_derived`] was last given under `key`, if the cache still has it.
     pub fn derived<T: Any + Send + Sync>(&self, key: &str) -> Option<Arc<T>> {
-        self.reader.cache.peek(&self.name, Item::Derived(key.into()))
+        self.peek(Item::Derived(key.into()))
     }
 
     /// Caches something that the caller has worked out from the part, and that takes `bytes` of memory.
     pub fn keep_derived<T: Any + Send + Sync>(&self, key: &str, value: T, bytes: usize) -> Arc<T> {
         let value = Arc::new(value);
-        self.reader.cache.put(&self.name, Item::Derived(key.into()), value.clone(), bytes);
+        self.keep(Item::Derived(key.into()), value.clone(), bytes);
         value
     }
 
@@ -273,6 +273,14 @@ impl PartReader {
             Ok((file, bytes))
         };
         self.cached(Item::File, load).await
+    }
+
+    pub(crate) fn peek<T: Any + Send + Sync>(&self, item: Item) -> Option<Arc<T>> {
+        self.reader.cache.peek(&self.name, item)
+    }
+
+    pub(crate) fn keep<T: Any + Send + Sync>(&self, item: Item, value: Arc<T>, bytes: usize) {
+        self.reader.cache.put(&self.name, item, value, bytes);
     }
 
     pub(crate) fn cached<T: Send + Sync + 'static>(

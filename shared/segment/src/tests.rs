@@ -127,14 +127,44 @@ async fn ids_are_found_unless_deleted() {
 }
 
 #[tokio::test]
+async fn ids_are_found_on_any_page_of_the_index_with_a_cache_that_holds_few() {
+    // One id fills three pages, which moves every other from where its hash would put it.
+    const MANY: u32 = 70_000;
+    let id = |row: u32| if row % 3 == 0 { "often".to_owned() } else { format!("id{row}") };
+    let columns: [(&str, ArrayRef); 3] = [
+        (ID, Arc::new(StringArray::from_iter_values((0..MANY).map(id)))),
+        (SOURCE, Arc::new(BinaryArray::from_iter_values((0..MANY).map(|_| "{}")))),
+        (VERSION, Arc::new(Int64Array::from_value(1, MANY as usize))),
+    ];
+    let batch = RecordBatch::try_from_iter_with_nullable(columns.map(|(name, own)| (name, own, true))).unwrap();
+    let mut writer = SegmentWriter::new(batch.schema(), MANY).unwrap();
+    writer.write(&batch).unwrap();
+    let ((segment, file), store) = (writer.finish("s.parquet".into()).unwrap(), FaultyStore::new(0).store());
+    store.create(&segment.path, vec![file]).await.unwrap();
+    let part = Reader::new(store, 200 << 10).segment(segment, MANY);
+
+    let some = (1..MANY).step_by(3 * 701).map(|row| vec![id(row)]);
+    let all = Vec::from_iter((0..2 * MANY).filter(|row| row % 3 != 0).map(id));
+    for ids in some.chain([vec![id(0)], all]) {
+        let wanted = Wanted::new(ids.iter().map(String::as_str));
+        let found = part.find(&wanted, &RoaringBitmap::new(), Detail::Version).await.unwrap();
+        let asked = std::collections::HashSet::<&String>::from_iter(&ids);
+        assert!(found.iter().map(|found| found.row).eq((0..MANY).filter(|row| asked.contains(&id(*row)))));
+        assert!(found.iter().all(|found| ids[found.id] == id(found.row)));
+    }
+}
+
+#[tokio::test]
 async fn damage_anywhere_is_reported_by_name() {
     let (segment, file) = encode(&sample());
+    let ids = Vec::from_iter((0..20).map(|n| format!("id{n}")));
+    let ids = Wanted::new(ids.iter().map(String::as_str));
     for at in (0..file.len()).step_by(file.len() / 12).chain([segment.tail_offset as usize - 1, file.len() - 1]) {
         let mut damaged = file.to_vec();
         damaged[at] ^= 1;
         let (_, _, part) = stored(segment.clone(), damaged.into()).await;
         let error = async {
-            part.find(&Wanted::new(["id7"].into_iter()), &RoaringBitmap::new(), Detail::Version).await?;
+            part.find(&ids, &RoaringBitmap::new(), Detail::Version).await?;
             part.columns(&COLUMNS).await
         };
         let error = error.await.unwrap_err();

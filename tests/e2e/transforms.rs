@@ -266,6 +266,7 @@ fn a_batch_run_of_many_pages_and_batches_writes_each_group_once() {
         let stats = rest.run_transform(name)["stats"].take();
         assert_eq!([&stats["documents_processed"], &stats["documents_indexed"]], [3 * SHOPS, SHOPS]);
         assert!(stats["pages_processed"].as_u64() > Some(1) && stats["index_total"].as_u64() > Some(1), "{stats}");
+        assert_eq!(stats["search_total"], if name == "sums" { 1 } else { 2 });
         assert!(rows(rest, name) == sorted((0..SHOPS).map(row).collect()), "{name}");
     }
 }

@@ -3,12 +3,14 @@
 use std::thread;
 
 use serde_json::{Value, json};
+use sluicer_proto::internal::ingest::v1::WriteVersionedRequest;
+use sluicer_proto::internal::ingest::v1::versioned_write_service_client::VersionedWriteServiceClient;
 
 use super::client::sources;
 use super::referee::Referee;
 use super::server::{Server, acknowledged, load};
 use crate::bulk_body;
-use crate::support::Fleet;
+use crate::support::{Fleet, Rest};
 
 #[test]
 fn a_second_server_on_the_same_local_store_is_refused() {
@@ -99,6 +101,35 @@ fn updates_that_are_sent_again_after_a_rollover_apply_once() {
     ["/counts/_rollover", "/spread/_rollover"].iter().for_each(|path| drop(server.rest.ok("POST", path, "")));
     server.start();
     assert_eq!(send(&server), first);
+}
+
+#[test]
+fn a_transforms_batch_that_is_sent_again_adds_no_document_and_no_failure() {
+    let folder = tempfile::tempdir().unwrap();
+    let server = crate::doors::Server::start(folder.path(), "--internal 127.0.0.1:0");
+    let rest = Rest::new(&server.printed["REST"]);
+    let processors = json!([{"fail": {"if": "ctx.n == 2", "message": "no"}}, {"remove": {"field": "_id"}}]);
+    rest.ok("PUT", "/_ingest/pipeline/anonymous", json!({"processors": processors}));
+    rest.ok("PUT", "/shops", json!({"settings": {"default_pipeline": "anonymous"}}));
+    let batch = WriteVersionedRequest {
+        index: "shops".into(),
+        version: 1,
+        text: r#"a{"n":1}b{"n":2}"#.into(),
+        lengths: vec![1, 7, 1, 7],
+        request_id: "once".into(),
+        ..WriteVersionedRequest::default()
+    };
+    let send = || async {
+        let mut client = VersionedWriteServiceClient::connect(format!("http://{}", server.printed["Cluster"])).await;
+        let mut request = tonic::Request::new(batch.clone());
+        request.metadata_mut().insert("sluicer-principal", "system".parse().unwrap());
+        client.as_mut().unwrap().write_versioned(request).await.unwrap().into_inner()
+    };
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let first = runtime.block_on(send());
+    assert_eq!(runtime.block_on(send()), first);
+    assert_eq!(first.stored as usize + first.unwritten.len(), 2);
+    assert_eq!(["shops", "shops::failures"].map(|name| rest.count(name)), [first.stored, first.unwritten.len() as u64]);
 }
 
 #[test]

@@ -38,7 +38,7 @@ impl VersionedWriteService for Versioned {
 }
 
 fn unpack(request: WriteVersionedRequest) -> Result<Batch> {
-    let WriteVersionedRequest { index, pipeline, version, text, lengths } = request;
+    let WriteVersionedRequest { index, pipeline, version, text, lengths, request_id } = request;
     let (mut operations, mut rest) = (Vec::with_capacity(lengths.len() / 2), &*text);
     let mut take =
         |length: u32| rest.split_off(..length as usize).ok_or_else(|| Error::internal("a document is cut short"));
@@ -51,7 +51,7 @@ fn unpack(request: WriteVersionedRequest) -> Result<Batch> {
             ..Operation::default()
         });
     }
-    let request = BulkRequest { index, pipeline, operations, ..BulkRequest::default() };
+    let request = BulkRequest { index, pipeline, operations, request_id, ..BulkRequest::default() };
     let mut batch = Batch::new(request, CallContext::current().principal)?;
     (batch.options.version, batch.options.version_type) = (Some(version), VersionType::ExternalGte.into());
     Ok(batch)

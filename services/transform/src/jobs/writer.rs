@@ -75,8 +75,9 @@ async fn send(
     persist(attempt, |reply| &reply.results, on_retry).await
 }
 
-/// Writes documents that a second attempt would only replace with themselves.
+/// As [`send`], for documents that have one version.
 pub async fn write_versioned(node: &Node, batch: WriteVersionedRequest) -> Result<WriteVersionedResponse> {
+    let batch = WriteVersionedRequest { request_id: new_uuid(), ..batch };
     let attempt = || async { client!(node, VersionedWriteServiceClient).write_versioned(batch.clone()).await };
     persist(attempt, |reply| &reply.unwritten, || ()).await
 }

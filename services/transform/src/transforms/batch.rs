@@ -42,13 +42,14 @@ pub struct Passes {
     is_planned: bool,
     /// Of the whole source.
     totals: ScanTotals,
+    scans: u64,
     pages: u64,
 }
 
 impl Passes {
     pub fn new((source, grouping): (Source, Arc<Grouping>)) -> Self {
         let (pending, totals) = Default::default();
-        Self { source, grouping, pending, is_copying: false, is_planned: false, totals, pages: 0 }
+        Self { source, grouping, pending, is_copying: false, is_planned: false, totals, scans: 0, pages: 0 }
     }
 
     /// Some of the groups, each of them whole.
@@ -67,7 +68,7 @@ impl Passes {
                 return self.merge(Groups::new(&self.grouping, MOST_MEMORY), page).await.map(Some);
             }
             let Some(scan) = self.pending.pop_if(|scan| !scan.locations.is_empty()) else { break };
-            self.source.scan(scan);
+            self.start(scan);
             self.is_copying = true;
         }
         self.is_copying = false;
@@ -101,7 +102,7 @@ impl Passes {
 
     async fn next_pass(&mut self) -> Result<Option<Groups>> {
         while let Some(scan) = self.pending.pop() {
-            self.source.scan(scan.clone());
+            self.start(scan.clone());
             if let Some(groups) = self.gather(&scan).await? {
                 // Whatever its partition, a pass sees every row.
                 self.totals = self.source.totals;
@@ -115,6 +116,11 @@ impl Passes {
             }));
         }
         Ok(None)
+    }
+
+    fn start(&mut self, scan: GroupScan) {
+        self.scans += 1;
+        self.source.scan(scan);
     }
 
     /// `None` if there are too many.
@@ -142,7 +148,7 @@ async fn put_all(worker: &Worker, passes: &mut Passes, mut rows: Rows) -> Result
         worker.count(|stats| {
             stats.documents_without_key = passes.totals.keyless_rows;
             stats.pages_processed += std::mem::take(&mut passes.pages);
-            stats.search_total += 1;
+            stats.search_total += std::mem::take(&mut passes.scans);
             stats.search_time_in_ms += millis_since(started);
         });
         rows = rows.fill(move |rows| groups.ids().try_for_each(|group| rows.put_unless_absent(&groups, group))).await?;

@@ -144,13 +144,14 @@ pub async fn write<F: Future<Output = Result<Rows>>>(
     Ok(count)
 }
 
-/// Holds each batch back until it has had its share of time.
+/// Holds each batch back until it has had its share of time since the one before. A pause saves none up.
 fn throttled(batches: impl Stream<Item = Batch>, rate: Option<f64>) -> impl Stream<Item = Batch> {
-    let (mut started, mut sent) = (None, 0);
+    let mut last_sent = None;
     batches.then(move |batch| {
-        sent += batch.documents();
-        let started = *started.get_or_insert_with(Instant::now);
-        let due = rate.map(|rate| started + Duration::from_secs_f64((sent as f64 / rate).min(f64::from(u32::MAX))));
+        let due = rate.map(|rate| {
+            let (now, share) = (Instant::now(), (batch.documents() as f64 / rate).min(f64::from(u32::MAX)));
+            *last_sent.insert(now.max(last_sent.unwrap_or(now) + Duration::from_secs_f64(share)))
+        });
         async move {
             if let Some(due) = due {
                 tokio::time::sleep_until(due).await;
@@ -227,4 +228,20 @@ pub async fn apply_retention(worker: &Worker, Record { definition, .. }: &Record
     delete_matching(worker, &definition.dest.index, expired).await?;
     worker.count(|stats| stats.delete_time_in_ms += millis_since(started));
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_pause_is_not_followed_by_a_burst() {
+        let batches = futures::stream::iter([0, 200, 0, 0]).then(async |pause| {
+            tokio::time::sleep(Duration::from_millis(pause)).await;
+            Batch { text: Vec::new(), lengths: vec![0; 2 * 20] }
+        });
+        let started = Instant::now();
+        assert_eq!(throttled(batches, Some(1000.0)).count().await, 4);
+        assert!(started.elapsed() >= Duration::from_millis(20 + 200 + 20 + 20));
+    }
 }

@@ -104,6 +104,13 @@ fn word_files_change_no_answer_and_go_with_their_segments() {
     check(&cluster, 8);
     wait_until(|| lost.exists());
 
+    cluster.kill();
+    let whole = std::fs::read(&lost).unwrap();
+    std::fs::write(&lost, &whole[..20]).unwrap();
+    cluster.launch();
+    check(&cluster, 1);
+    wait_until(|| std::fs::read(&lost).is_ok_and(|replaced| replaced == whole));
+
     cluster.rest.ok("POST", "/indexed/_forcemerge?max_num_segments=1", "");
     wait_until(|| [&damaged, &lost, &orphan].iter().all(|old| !old.exists()) && files(&cluster, ".words").len() == 1);
     check(&cluster, 30);

@@ -23,7 +23,8 @@ pub struct Lexicon {
     pub(crate) strings: Interner<Buffer, ScalarBuffer<i32>>,
     /// The same memory as `strings`.
     pub(crate) words: StringArray,
-    columns: HashMap<String, ArrayRef>,
+    /// `None` for one that has no values.
+    columns: HashMap<String, Option<ArrayRef>>,
     column_bytes: usize,
 }
 
@@ -34,8 +35,8 @@ impl Lexicon {
 
     /// Some rows of a column that was added under this name. Show these to a state in place of the original.
     pub fn column(&self, name: &str, rows: Range<usize>) -> Option<Result<Column>> {
-        let array = self.columns.get(name)?.slice(rows.start, rows.len());
-        Some(Column::raw(Kind::Text, Some(&array), rows.len()))
+        let array = self.columns.get(name)?.as_ref().map(|array| array.slice(rows.start, rows.len()));
+        Some(Column::raw(Kind::Text, array.as_ref(), rows.len()))
     }
 
     pub fn word_count(&self) -> usize {
@@ -44,7 +45,7 @@ impl Lexicon {
 
     /// The rows of all its columns together.
     pub fn row_count(&self) -> usize {
-        self.columns.values().map(|column| column.len()).sum()
+        self.columns.values().flatten().map(|column| column.len()).sum()
     }
 
     /// In bytes.
@@ -72,7 +73,7 @@ impl LexiconBuilder {
     pub fn add(&mut self, name: String, field: Arc<Field>, column: Column) -> Result<()> {
         let (layout, rows) = (column.layout().clone(), column.rows());
         let (slots, layout_bytes) = match &layout {
-            Layout::Absent => return Ok(()),
+            Layout::Absent => (0, 0),
             Layout::Dense => (rows, 0),
             Layout::Sparse(valid) => (rows, valid.buffer().len()),
             Layout::Lists(offsets) => (offsets[rows] as usize, offsets.inner().inner().len()),
@@ -100,7 +101,10 @@ impl LexiconBuilder {
         let (bytes, bounds) = strings.parts();
         let words = StringArray::try_new(OffsetBuffer::new(bounds.clone()), bytes.clone(), None);
         let words = words.map_err(Error::internal)?;
-        let column = |(name, layout, keys)| Ok((name, to_array(layout, keys, &words)?));
+        let column = |(name, layout, keys)| match layout {
+            Layout::Absent => Ok((name, None)),
+            layout => Ok((name, Some(to_array(layout, keys, &words)?))),
+        };
         let columns = self.columns.into_iter().map(column).collect::<Result<_>>()?;
         Ok(Lexicon { strings, words, columns, column_bytes: self.column_bytes })
     }
@@ -113,4 +117,25 @@ fn to_array(layout: Layout, keys: Vec<i32>, words: &StringArray) -> Result<Array
     let Layout::Lists(offsets) = layout else { return Ok(values) };
     let item = Item::new_list_field(values.data_type().clone(), true);
     Ok(Arc::new(ListArray::try_new(item.into(), offsets, values, None).map_err(Error::internal)?))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+    use sluicer_mapping::Mapping;
+
+    use super::*;
+
+    #[test]
+    fn a_column_without_values_stays_in_each_later_lexicon() {
+        let mapping = Mapping::parse(&json!({"properties": {"tag": {"type": "keyword"}}})).unwrap();
+        let nulls: ArrayRef = Arc::new(StringArray::new_null(3));
+        let mut column = Column::raw(Kind::Text, Some(&nulls), 3).unwrap();
+        for _ in 0..3 {
+            let mut builder = LexiconBuilder::default();
+            builder.add("empty".into(), mapping.field("tag").unwrap(), column).unwrap();
+            column = builder.finish().unwrap().column("empty", 0..3).expect("it was added").unwrap();
+            assert_eq!((column.rows(), column.exists().count_set_bits()), (3, 0));
+        }
+    }
 }

@@ -87,11 +87,13 @@ fn decode_records(mut bytes: &[u8]) -> Option<Vec<Bytes>> {
     records.collect()
 }
 
+pub const FORMAT_TOO_NEW: &str = "index_format_too_new_exception";
+
 /// Refuses a stored format that is newer than the one this build writes.
 pub fn check_version(path: &str, found: u32, supported: u32) -> Result<()> {
     if found <= supported {
         return Ok(());
     }
     let reason = format!("[{path}] has format version {found}, and this Sluicer reads up to {supported}: upgrade it");
-    Err(Error::new(sluicer_error::Kind::Corrupt, "index_format_too_new_exception", reason))
+    Err(Error::new(sluicer_error::Kind::Corrupt, FORMAT_TOO_NEW, reason))
 }

@@ -30,7 +30,7 @@ mod tests;
 
 pub use backup::{Totals, back_up, restore};
 pub use folder::{Entry, Recovery};
-pub use format::check_version;
+pub use format::{FORMAT_TOO_NEW, check_version};
 pub use journal::{Claim, Journal, is_overtaken};
 pub use location::open_objects;
 pub use store::{Listed, Store};

@@ -5,4 +5,4 @@ mod index;
 mod porter;
 
 pub use analyzer::{Analyzer, analyzer_settings, setting_strings};
-pub use index::{AnalyzedField, WordIndex, word_file};
+pub use index::{AnalyzedField, WordIndex, build_word_file};

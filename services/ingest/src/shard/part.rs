@@ -4,10 +4,11 @@
 //! any other, so it lasts until it is replaced or deleted. To readers it is a deleted row.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::time::Instant;
 
 use arrow::array::{Array, RecordBatch};
 use bytes::Bytes;
+use parking_lot::Mutex;
 use roaring::{RoaringBitmap, RoaringTreemap};
 use sluicer_error::{Error, Result};
 use sluicer_proto::internal::shard::v1::Segment;
@@ -35,8 +36,8 @@ pub struct Rows {
     pub last_seq_no: u64,
     pub decoded_bytes: u64,
     pub marks: RoaringBitmap,
-    /// Whether this process has seen to the segment's word file.
-    pub is_considered_for_words: AtomicBool,
+    /// When to see to the segment's word file. `None` once this process has.
+    pub words_due: Mutex<Option<Instant>>,
     home: Home,
 }
 
@@ -69,9 +70,8 @@ impl Part {
 
     fn new(reader: PartReader, seq_nos: RoaringTreemap, marks: RoaringBitmap, decoded_bytes: u64, home: Home) -> Self {
         let (first_seq_no, last_seq_no) = (seq_nos.min().unwrap_or(0), seq_nos.max().unwrap_or(0));
-        let is_considered_for_words = AtomicBool::new(false);
-        let rows =
-            Rows { reader, seq_nos, first_seq_no, last_seq_no, decoded_bytes, marks, is_considered_for_words, home };
+        let words_due = Mutex::new(Some(Instant::now()));
+        let rows = Rows { reader, seq_nos, first_seq_no, last_seq_no, decoded_bytes, marks, words_due, home };
         Self { rows: Arc::new(rows), deleted: Arc::default() }
     }
 

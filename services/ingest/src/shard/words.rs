@@ -4,15 +4,14 @@
 //! each moment in which the process was nearly idle. Nothing records which are done, since the file itself says so.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use cpu_time::ProcessTime;
 use sluicer_catalog::{Catalog, IndexRecord};
 use sluicer_error::{Kind, Result};
 use sluicer_mapping::Mapping;
 use sluicer_segment::word_file_of;
-use sluicer_text::word_file;
+use sluicer_text::build_word_file;
 
 use super::env::Env;
 use super::live::Shard;
@@ -21,6 +20,8 @@ use super::registry::{Registry, index_of};
 
 const MOMENT: Duration = Duration::from_millis(150);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(30);
+/// Far longer, so that a segment that keeps failing does not hold up the others.
+const RETRY_AFTER: Duration = Duration::from_hours(1);
 /// More new rows than this in a moment are a bulk ingest, also if other processes leave it little CPU time.
 const BULK_BYTES: u64 = 2 << 20;
 
@@ -53,9 +54,8 @@ async fn index_one(registry: &Registry, catalog: &Catalog) -> Result<()> {
         let mapping = Mapping::parse(&index.mapping)?;
         while let Some(part) = next_segment(&shard) {
             let stored = store_words(&shard.env, &part, &mapping, &index).await;
-            // A damaged segment must not hold up the others.
             let may_pass = stored.as_ref().is_err_and(|error| error.kind() == Kind::Unavailable);
-            part.rows.is_considered_for_words.store(!may_pass, Ordering::Relaxed);
+            *part.rows.words_due.lock() = may_pass.then(|| Instant::now() + RETRY_AFTER);
             if stored? {
                 return Ok(());
             }
@@ -66,13 +66,20 @@ async fn index_one(registry: &Registry, catalog: &Catalog) -> Result<()> {
 
 /// The newest come first, as they are searched most.
 fn next_segment(shard: &Shard) -> Option<Part> {
-    let is_due = |part: &&Part| part.segment().is_some() && !part.rows.is_considered_for_words.load(Ordering::Relaxed);
+    let now = Instant::now();
+    let is_due = |part: &&Part| part.segment().is_some() && part.rows.words_due.lock().is_some_and(|due| due <= now);
     shard.state.read().parts.iter().rfind(is_due).cloned()
 }
 
 /// Returns whether it had to. `part` pins its segment, so the file is there before they are removed together.
 async fn store_words(env: &Env, part: &Part, mapping: &Mapping, index: &IndexRecord) -> Result<bool> {
-    let file = word_file(&part.rows.reader, mapping, &index.settings).await?;
+    let file = build_word_file(&part.rows.reader, mapping, &index.settings).await?;
     let Some((segment, file)) = part.segment().zip(file) else { return Ok(false) };
-    env.store.create(&word_file_of(&segment.path), file).await.map(|_| true)
+    let path = word_file_of(&segment.path);
+    if !env.store.create(&path, file.clone()).await? {
+        tracing::warn!(path, "replacing a word file that does not open");
+        env.store.delete(vec![path.clone()]).await?;
+        env.store.create(&path, file).await?;
+    }
+    Ok(true)
 }

@@ -5,9 +5,11 @@
 //!
 //! A lexicon's words come in no order. Neighbours among them get their groups together, so that the array stays in the
 //! processor's cache, and a walk through the keys is a walk through the states. A group without documents is no entry.
+//! It would still take room in every sub-aggregation, so only buckets that have none are kept this way.
 
 use super::recent::Recent;
 use crate::group_set::GroupSet;
+use crate::level::Level;
 use crate::source::Terms;
 use crate::store::{EMPTY, Group, Tables, bytes_of};
 
@@ -27,8 +29,8 @@ pub(super) struct Directory {
 
 impl Directory {
     /// `terms` are new, so any words that they have are a lexicon's.
-    pub fn new(terms: &Terms) -> Self {
-        let neighbour_bits = if terms.len() > 0 { NEIGHBOUR_BITS } else { 0 };
+    pub fn new(terms: &Terms, level: &Level) -> Self {
+        let neighbour_bits = if terms.len() > 0 && level.aggregations.is_empty() { NEIGHBOUR_BITS } else { 0 };
         Self { keys_are_interned: terms.is_interned(), neighbour_bits, ..Self::default() }
     }
 

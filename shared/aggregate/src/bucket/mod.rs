@@ -101,7 +101,7 @@ struct BucketState {
 
 impl BucketState {
     fn new(terms: Terms, level: &Arc<Level>) -> Self {
-        Self { directory: Directory::new(&terms), terms, groups: GroupSet::new(level) }
+        Self { directory: Directory::new(&terms, level), terms, groups: GroupSet::new(level) }
     }
 
     fn update(&mut self, scan: &Scan, selection: Selection, Assignment { keys, rows }: Assignment) -> Result<()> {

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use arrow::buffer::BooleanBuffer;
-use sluicer_error::{Error, Result};
+use sluicer_error::{Error, Kind, Result};
 use sluicer_mapping::ID;
 use sluicer_segment::PartReader;
 use sluicer_text::{AnalyzedField, WordIndex};
@@ -20,19 +20,21 @@ use crate::index::{Origin, Source};
 use crate::text::{Analyzer, TermTest};
 
 const SCANS_BEFORE_INDEXING: usize = 5;
-/// Fewer rows are scanned in no time.
+/// Fewer rows get no index in memory. If their text is long, they have a stored one.
 const SMALLEST_INDEXED: usize = 2_048;
 /// Looking for a word file costs a call to the store.
 const LOOK_AGAIN_AFTER: Duration = Duration::from_secs(5);
 /// Reading one row alone costs about as much as reading this many with their whole column.
 const ROWS_IN_A_PAGE: usize = 512;
+/// Testing every term of a segment costs about as much as scanning one of its rows in this many.
+const ROWS_FOR_A_WALK: usize = 8;
 
 /// What is known of one field in one segment.
 struct Words {
     index: Option<WordIndex>,
     /// The rows that have been scanned without an index, or read one by one with it.
     rows_read: AtomicUsize,
-    /// When to look for a stored index. `None` once it has failed.
+    /// When to look for a stored index. `None` once it has proved damaged.
     look_at: Mutex<Option<Instant>>,
 }
 
@@ -68,9 +70,7 @@ pub(super) fn select(
     candidates: &BooleanBuffer,
 ) -> Result<Option<BooleanBuffer>> {
     let Source { field, origin: Origin::Column } = source else { return Ok(None) };
-    let Some(part) = rows.sealed_part().filter(|part| part.row_count() as usize >= SMALLEST_INDEXED) else {
-        return Ok(None);
-    };
+    let Some(part) = rows.sealed_part() else { return Ok(None) };
     let (analyzer, tests) = match predicate {
         Predicate::Text(matcher) => (matcher.analyzer(), matcher.tests().collect()),
         // Other tests would try every term, which is no faster than a scan. Ids are unique, so their index is huge.
@@ -84,16 +84,24 @@ pub(super) fn select(
     let words = Words::of(rows, part, &field, &key)?;
     let Some(index) = &words.index else {
         let (enough, now) = (SCANS_BEFORE_INDEXING * part_rows, candidates.count_set_bits());
-        if (enough.saturating_sub(now)..enough).contains(&words.count(now)) {
+        if part_rows >= SMALLEST_INDEXED && (enough.saturating_sub(now)..enough).contains(&words.count(now)) {
             rows.worker.spawn(build(part.clone(), field, key));
         }
         return Ok(None);
     };
+    let walks = |test: &&TermTest| !matches!(test, TermTest::Is(_) | TermTest::In(_) | TermTest::Prefix(_));
+    if tests.iter().any(walks) && candidates.count_set_bits() * ROWS_FOR_A_WALK < part_rows {
+        return Ok(None);
+    }
     let mut found = candidates.clone();
     for test in &tests {
-        let Ok(with_term) = rows.worker.wait(async { Ok(rows_with(index, part, test).await) })? else {
-            Words::keep(part, &key, None, None);
-            return Ok(None);
+        let with_term = match rows.worker.wait(async { Ok(rows_with(index, part, test).await) })? {
+            Ok(with_term) => with_term,
+            Err(error) => {
+                let may_pass = error.kind() == Kind::Unavailable;
+                Words::keep(part, &key, None, may_pass.then(|| Instant::now() + LOOK_AGAIN_AFTER));
+                return Ok(None);
+            }
         };
         found = &found & &with_term.slice(rows.span().rows.start as usize, rows.count());
     }

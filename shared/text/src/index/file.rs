@@ -12,8 +12,8 @@ use std::collections::BTreeMap;
 use bytes::{Buf, Bytes};
 use prost::Message;
 use serde_json::Value as Json;
-use sluicer_error::Result;
-use sluicer_journal::check_version;
+use sluicer_error::{Kind, Result};
+use sluicer_journal::{FORMAT_TOO_NEW, check_version};
 use sluicer_mapping::Mapping;
 use sluicer_segment::PartReader;
 
@@ -67,8 +67,8 @@ async fn read_contents(part: &PartReader) -> Result<(u64, Contents)> {
     Ok((end, contents.ok_or_else(|| damaged(part))?))
 }
 
-/// The bytes of the word file that a segment of an index with this mapping and these settings lacks, if it lacks one.
-pub async fn word_file(
+/// For a segment of an index with this mapping and these settings, if it needs one and has none that opens.
+pub async fn build_word_file(
     part: &PartReader,
     mapping: &Mapping,
     settings: &BTreeMap<String, Json>,
@@ -80,8 +80,13 @@ pub async fn word_file(
         let field = AnalyzedField { field: field.clone(), analyzer };
         fields.extend(field.belongs_in_word_file(part).await?.then_some(field));
     }
-    if fields.is_empty() || read_contents(part).await.is_ok() {
+    if fields.is_empty() {
         return Ok(None);
+    }
+    match read_contents(part).await {
+        Err(error) if error.kind() != Kind::Corrupt => return Err(error),
+        Err(error) if error.error_type() != FORMAT_TOO_NEW => {}
+        _ => return Ok(None),
     }
     let (mut contents, mut all_pages) = (Contents::default(), Vec::new());
     for field in fields {

@@ -21,7 +21,7 @@ use sluicer_mapping::{Column, Field};
 use sluicer_segment::{PartReader, bitmap};
 use tokio::task::spawn_blocking;
 
-pub use self::file::word_file;
+pub use self::file::build_word_file;
 use self::invert::Inverter;
 use self::page::{Page, PageWriter};
 use crate::Analyzer;

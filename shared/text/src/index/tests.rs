@@ -76,7 +76,7 @@ async fn an_index_agrees_with_analyzing_each_text() {
         let field = field("body", analyzer);
         check(&WordIndex::build(&part, &field).await.unwrap(), &part, field.analyzer, &rows).await;
     }
-    assert_eq!(word_file(&part, &mapping(), &BTreeMap::new()).await, Ok(None), "the column is small");
+    assert_eq!(build_word_file(&part, &mapping(), &BTreeMap::new()).await, Ok(None), "the column is small");
 }
 
 #[tokio::test]
@@ -87,7 +87,7 @@ async fn a_word_file_serves_only_the_fields_that_it_was_made_for_and_only_while_
     let standard = field("body", "standard");
     assert!(WordIndex::stored(&part, &standard).await.is_none());
 
-    let file = word_file(&part, &mapping(), &settings).await.unwrap().unwrap().concat();
+    let file = build_word_file(&part, &mapping(), &settings).await.unwrap().unwrap().concat();
     let replace = async |file: Vec<u8>| {
         store.delete(vec![path.clone()]).await.unwrap();
         store.create(&path, vec![file.into()]).await.unwrap();
@@ -103,7 +103,7 @@ async fn a_word_file_serves_only_the_fields_that_it_was_made_for_and_only_while_
     }
 
     replace(file).await;
-    assert_eq!(word_file(&part, &mapping(), &settings).await, Ok(None), "it has one");
+    assert_eq!(build_word_file(&part, &mapping(), &settings).await, Ok(None), "it has one");
     assert!(WordIndex::stored(&part, &field("body", "english")).await.is_none());
     assert!(WordIndex::stored(&part, &standard).await.unwrap().directory.entries.len() > 10);
     for field in [standard, field("body.letters", "simple")] {

@@ -209,7 +209,9 @@ impl<R: Fn(u32) -> Result<B>, B: AsRef<[u8]> + Clone> Search<'_, R, B> {
         // A row that is reached in several ways counts once, with its narrowest range.
         let earlier = self.hits.iter().position(|hit| hit.order.1 == order.1);
         let is_new = earlier.is_none_or(|position| order < self.hits[position].order);
-        if is_new && entry.rank != SIGNPOST && entry.key == key && fits(entry.place) {
+        // Ranges and shapes mostly have no key, and `memcmp` stalls on the dangling pointer of an empty slice.
+        let has_key = || if key.is_empty() { entry.key.is_empty() } else { entry.key == key };
+        if is_new && entry.rank != SIGNPOST && has_key() && fits(entry.place) {
             earlier.into_iter().for_each(|position| drop(self.hits.remove(position)));
             self.hits.truncate(self.max_matches.saturating_sub(1));
             let hit = Hit::new(order, block, entry.row);

@@ -130,7 +130,7 @@ async fn ids_are_found_unless_deleted() {
 async fn ids_are_found_on_any_page_of_the_index_with_a_cache_that_holds_few() {
     // One id fills three pages, which moves every other from where its hash would put it.
     const MANY: u32 = 70_000;
-    let id = |row: u32| if row % 3 == 0 { "often".to_owned() } else { format!("id{row}") };
+    let id = |row: u32| if row.is_multiple_of(3) { "often".to_owned() } else { format!("id{row}") };
     let columns: [(&str, ArrayRef); 3] = [
         (ID, Arc::new(StringArray::from_iter_values((0..MANY).map(id)))),
         (SOURCE, Arc::new(BinaryArray::from_iter_values((0..MANY).map(|_| "{}")))),

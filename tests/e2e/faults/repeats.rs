@@ -128,8 +128,8 @@ fn a_transforms_batch_that_is_sent_again_adds_no_document_and_no_failure() {
     let runtime = tokio::runtime::Runtime::new().unwrap();
     let first = runtime.block_on(send());
     assert_eq!(runtime.block_on(send()), first);
-    assert_eq!(first.stored as usize + first.unwritten.len(), 2);
-    assert_eq!(["shops", "shops::failures"].map(|name| rest.count(name)), [first.stored, first.unwritten.len() as u64]);
+    assert_eq!((first.stored, first.unwritten.len()), (1, 1), "{first:?}");
+    assert_eq!(["shops", "shops::failures"].map(|name| rest.count(name)), [1, 1]);
 }
 
 #[test]

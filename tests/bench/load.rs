@@ -11,7 +11,7 @@ use rand::prelude::*;
 use serde_json::{Value, json};
 
 use crate::contender::{Contender, peak_memory};
-use crate::support::{Cluster, Layout};
+use crate::support::{Cluster, Layout, Rest};
 use crate::table::megabytes;
 use crate::{Part, duckdb, report, seconds};
 
@@ -114,13 +114,14 @@ fn pinot(documents: usize) {
     let (path, cluster) = (folder.path().join("events.json"), Cluster::start(Layout::OneProcess));
     let text: String = (0..documents).map(|id| format!("{}\n", event(&mut random, id))).collect();
     std::fs::write(&path, &text).expect("disk space");
+    let form = Rest::form("events.json", text.as_bytes());
 
     let upload = |round| {
         create_table(&cluster, &format!("events{round}"));
         let target =
             format!("tableNameWithType=events{round}_OFFLINE&batchConfigMapStr=%7B%22inputFormat%22:%22json%22%7D");
         let started = Instant::now();
-        let (status, reply) = cluster.web.upload(&format!("/ingestFromFile?{target}"), "events.json", text.as_bytes());
+        let (status, reply) = cluster.web.post_form(&format!("/ingestFromFile?{target}"), &form);
         let elapsed = started.elapsed();
         assert_eq!(status, 200, "{reply}");
         Contender::sluicer(&cluster).wait_until_idle();

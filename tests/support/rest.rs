@@ -70,9 +70,16 @@ impl Rest {
 
     /// Posts a form whose field `file` is a file of that name.
     pub fn upload(&self, path: &str, name: &str, file: &[u8]) -> (u16, Value) {
+        self.post_form(path, &Self::form(name, file))
+    }
+
+    pub fn form(name: &str, file: &[u8]) -> Vec<u8> {
         let head = format!("--cut-9f3a\r\nContent-Disposition: form-data; name=\"file\"; filename=\"{name}\"\r\n\r\n");
-        let body = [head.as_bytes(), file, b"\r\n--cut-9f3a--\r\n"].concat();
-        parsed(self.send("POST", path, "multipart/form-data; boundary=cut-9f3a", &body))
+        [head.as_bytes(), file, b"\r\n--cut-9f3a--\r\n"].concat()
+    }
+
+    pub fn post_form(&self, path: &str, form: &[u8]) -> (u16, Value) {
+        parsed(self.send("POST", path, "multipart/form-data; boundary=cut-9f3a", form))
     }
 
     /// A call that must succeed.

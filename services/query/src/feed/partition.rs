@@ -21,10 +21,11 @@ use sluicer_search::{
 use crate::engine::Opened;
 use crate::spread::Messages;
 
-/// A partition sends its groups, and starts afresh, once they take its share of this much memory.
-const SCAN_MEMORY: usize = 256 << 20;
+/// A partition sends its groups, and starts afresh, once they take its share of this much memory. Its tables grow by
+/// doubling, so twice this must fit in the memory of one query.
+const SCAN_MEMORY: usize = 192 << 20;
 /// No share is larger than if there were this many partitions.
-const FEWEST_SHARES: usize = 4;
+const FEWEST_SHARES: usize = 3;
 /// Small pages stay in the processor's cache, and one is merged while the next is written.
 const PAGE_BYTES: usize = 256 << 10;
 /// What one slice of rows may add to a share.
@@ -62,6 +63,8 @@ impl Grouper {
     pub fn scan(self: Arc<Self>, session: &Session, scan: GroupScan, slices: &[Slice]) -> Result<Answers> {
         let options = self.options(&scan);
         let shares = session.partitions(&self.selection, slices, options).len().max(FEWEST_SHARES);
+        // The groups of one long slice could be several times a small share.
+        let options = ScanOptions { short_slices: options.short_slices || shares > FEWEST_SHARES, ..options };
         // Each located row is a whole group, so holding it back would save nothing.
         let share = if scan.locations.is_empty() { SCAN_MEMORY / shares } else { PAGE_BYTES };
         let task = Arc::new(Task { grouper: self.clone(), scan, share, totals: Mutex::default() });

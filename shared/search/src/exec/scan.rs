@@ -59,7 +59,7 @@ pub struct ScanOptions {
     pub rows: RowSet,
     /// Shows the consumer even the slices in which nothing matches.
     pub every_slice: bool,
-    /// The consumer reads `_source`, or is likely to skip most slices.
+    /// The consumer reads `_source`, has little memory, or is likely to skip most slices.
     pub short_slices: bool,
     /// One consumer sees all slices.
     pub one_partition: bool,
@@ -262,7 +262,7 @@ impl ExecutionPlan for ScanExec {
             options: self.options,
             slices: self.partitions[partition].clone().into_iter(),
             consumer: (self.start)(),
-            held_bytes: 0,
+            charge: Charge { worker: worker.clone(), bytes: 0 },
             last_read: LastRead::default(),
         };
         let turns = stream::try_unfold(Some(progress), move |progress| {
@@ -290,13 +290,31 @@ impl fmt::Debug for ScanExec {
     }
 }
 
+/// A partition's part of its session's memory. The session may go on after a scan that was dropped halfway.
+struct Charge {
+    worker: Arc<Worker>,
+    bytes: usize,
+}
+
+impl Charge {
+    fn set(&mut self, bytes: usize) -> Result<()> {
+        self.worker.recharge(&mut self.bytes, bytes)
+    }
+}
+
+impl Drop for Charge {
+    fn drop(&mut self) {
+        _ = self.set(0);
+    }
+}
+
 /// What is left of one partition.
 struct Progress {
     selection: Arc<Selection>,
     options: ScanOptions,
     slices: std::vec::IntoIter<Slice>,
     consumer: Box<dyn Consumer>,
-    held_bytes: usize,
+    charge: Charge,
     /// The columns of the last slice's part. The cache may not have room for them.
     last_read: LastRead,
 }
@@ -312,14 +330,14 @@ impl Progress {
             let rows = std::mem::take(&mut self.last_read).open(worker, &selection, slice);
             let message = self.consume(&rows)?;
             self.last_read = LastRead::of(rows);
-            worker.recharge(&mut self.held_bytes, self.consumer.memory())?;
+            self.charge.set(self.consumer.memory())?;
             if message.is_some() || started.elapsed() > TURN {
                 return Ok((message, Some(self)));
             }
         }
         let message = self.consumer.finish()?;
         let goes_on = self.consumer.has_more_to_send() || !self.slices.as_slice().is_empty();
-        worker.recharge(&mut self.held_bytes, if goes_on { self.consumer.memory() } else { 0 })?;
+        self.charge.set(if goes_on { self.consumer.memory() } else { 0 })?;
         Ok((message, goes_on.then_some(self)))
     }
 

@@ -1,13 +1,17 @@
 //! Requests that must be refused, with a reason, and without harm.
 
+use std::sync::Arc;
+
+use arrow::buffer::BooleanBuffer;
+use futures::TryStreamExt;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 use serde_json::{Value as Json, json};
-use sluicer_error::Kind;
-use sluicer_search::Executor;
+use sluicer_error::{Kind, Result};
+use sluicer_search::{Consumer, Executor, Query, Rows, ScanOptions, Selection};
 
-use crate::fixture::{Fixture, ONE_BATCH};
+use crate::fixture::{Fixture, ONE_BATCH, environment};
 
 async fn notes() -> Fixture {
     let properties =
@@ -53,6 +57,43 @@ async fn a_search_past_its_memory_is_refused_and_gives_it_back() {
     for _ in 0..3 {
         assert_eq!(fixture.search(json!({"size": 100})).await.unwrap_err().error_type(), "circuit_breaking_exception");
         assert_eq!(fixture.search(json!({"size": 20})).await.unwrap().hits.len(), 20);
+    }
+}
+
+/// Holds 60,000 bytes, and never runs out of messages.
+struct Endless;
+
+impl Consumer for Endless {
+    fn consume(&mut self, _: &Rows<'_>, _: &BooleanBuffer) -> Result<Option<Vec<u8>>> {
+        Ok(None)
+    }
+
+    fn finish(&mut self) -> Result<Option<Vec<u8>>> {
+        Ok(Some(vec![1]))
+    }
+
+    fn has_more_to_send(&self) -> bool {
+        true
+    }
+
+    fn memory(&self) -> usize {
+        60_000
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_scan_that_is_dropped_halfway_leaves_its_memory_to_the_next() {
+    let mut fixture = notes().await;
+    fixture.executor = Executor::new(100_000, 100_000).unwrap();
+    let (session, pool) = (fixture.session(), fixture.executor.memory().0);
+    let all = Query::parse(json!({"match_all": {}})).unwrap();
+    let selection = Arc::new(Selection::new(fixture.view(), &all, &Default::default(), environment()).unwrap());
+    for _ in 0..3 {
+        let mut messages = session.scan(&selection, ScanOptions::default(), || Endless).await.unwrap();
+        assert!(messages.try_next().await.unwrap().is_some());
+        assert_eq!(pool.reserved(), 60_000);
+        drop(messages);
+        assert_eq!(pool.reserved(), 0);
     }
 }
 

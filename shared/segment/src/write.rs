@@ -21,6 +21,10 @@ use crate::ids::{Indexer, as_ids};
 use crate::sources::column_chunk;
 use crate::{ID, SEQ_NO, SOURCE};
 
+/// A file is seldom more times as large as its compressed sources. Room that stays untouched takes no memory, while a
+/// buffer that doubles leaves copies behind.
+const FILE_TO_SOURCES: usize = 3;
+
 type File = SerializedFileWriter<Vec<u8>>;
 /// Where each field is in a batch.
 type Places<'a> = foldhash::HashMap<&'a str, usize>;
@@ -61,8 +65,10 @@ impl SegmentWriter {
         if rows_left > 0 {
             return Err(wrong_count());
         }
-        let (mut file, _) = start(&schema).map_err(Error::internal)?;
-        write_row_group(&mut file, &schema, batches, sources.finish()?).map_err(Error::internal)?;
+        let blocks = sources.finish()?;
+        let buffer = Vec::with_capacity(FILE_TO_SOURCES * blocks.value_data().len());
+        let (mut file, _) = start(&schema, buffer).map_err(Error::internal)?;
+        write_row_group(&mut file, &schema, batches, blocks).map_err(Error::internal)?;
         let tail_offset = write_ids_and_checksums(&mut file, ids).map_err(Error::internal)?;
         let file = file.into_inner().map_err(Error::internal)?;
         let tail_checksum = crc32fast::hash(&file[tail_offset..]);
@@ -71,8 +77,8 @@ impl SegmentWriter {
     }
 }
 
-fn start(schema: &SchemaRef) -> Result<(File, ArrowRowGroupWriterFactory), ParquetError> {
-    ArrowWriter::try_new(Vec::new(), schema.clone(), Some(properties(schema)?))?.into_serialized_writer()
+fn start(schema: &SchemaRef, buffer: Vec<u8>) -> Result<(File, ArrowRowGroupWriterFactory), ParquetError> {
+    ArrowWriter::try_new(buffer, schema.clone(), Some(properties(schema)?))?.into_serialized_writer()
 }
 
 fn write_row_group(
@@ -81,7 +87,7 @@ fn write_row_group(
     batches: Vec<RecordBatch>,
     blocks: BinaryArray,
 ) -> Result<(), ParquetError> {
-    let (sources, description) = column_chunk(&blocks, file.schema_descr().column(schema.index_of(SOURCE)?))?;
+    let (mut sources, description) = column_chunk(&blocks, file.schema_descr().column(schema.index_of(SOURCE)?))?;
     drop(blocks);
     let places = Vec::from_iter(batches.iter().map(|batch| {
         (batch, Places::from_iter(batch.schema_ref().fields().iter().map(|field| field.name().as_str()).zip(0..)))
@@ -89,7 +95,7 @@ fn write_row_group(
     let mut group = file.next_row_group()?;
     for field in schema.fields() {
         match field.name() == SOURCE {
-            true => group.append_column(&sources, description.clone())?,
+            true => group.append_column(&std::mem::take(&mut sources), description.clone())?,
             false => encode(field, &places)?.append_to_row_group(&mut group)?,
         }
     }
@@ -99,7 +105,7 @@ fn write_row_group(
 /// A field has one leaf.
 fn encode(field: &FieldRef, batches: &[(&RecordBatch, Places<'_>)]) -> Result<ArrowColumnChunk, ParquetError> {
     let alone = Arc::new(Schema::new([field.clone()]));
-    let mut column = start(&alone)?.1.create_column_writers(0)?.remove(0);
+    let mut column = start(&alone, Vec::new())?.1.create_column_writers(0)?.remove(0);
     for (batch, places) in batches {
         let place = places.get(field.name().as_str()).copied();
         let own =

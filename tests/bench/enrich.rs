@@ -10,7 +10,7 @@ use sluicer_proto::enrich::v1::enrich_service_client::EnrichServiceClient;
 use sluicer_proto::enrich::v1::{Key, LookupRequest};
 
 use crate::contender::Contender;
-use crate::ingest::{BATCH, Cost, send, time};
+use crate::ingest::{BATCH, send, time};
 use crate::support::{Cluster, Layout, Rest};
 use crate::workloads::{access_logs, nth_address, skewed};
 use crate::{Part, report, seconds};
@@ -92,28 +92,20 @@ fn cost(documents: usize) {
         rest.ok("PUT", &format!("/_ingest/pipeline/{name}"), pipeline);
     }
 
-    let mut best: Vec<_> = pipelines.iter().map(|_| Cost { elapsed: Duration::MAX, cpu: Duration::MAX }).collect();
+    let mut best = vec![Duration::MAX; pipelines.len()];
     for (turn, pipeline) in pipelines.iter().cycle().take(ROUNDS * pipelines.len()).enumerate() {
         logs.entry = Some(pipeline.into());
         let (cost, best) =
             (time(&server, &logs, "logs", || send(&server, "logs", &bodies)), &mut best[turn % pipelines.len()]);
-        *best = Cost { elapsed: best.elapsed.min(cost.elapsed), cpu: best.cpu.min(cost.cpu) };
+        *best = cost.elapsed.min(*best);
         let enriched = rest.ok("GET", "/logs/_count?q=_exists_:customer.name", "")["count"].as_u64();
         assert!(pipeline == "plain" || enriched > Some(logs.documents as u64 * 3 / 4), "{pipeline}: {enriched:?}");
         rest.ok("DELETE", "/logs", "");
     }
-    report(
-        &format!("Access logs with a location, {} documents, best of {ROUNDS}", logs.documents),
-        [seconds(best[0].elapsed)],
-    );
-    report("... CPU time, until idle", [seconds(best[0].cpu)]);
-    for (kind, cost) in pipelines.iter().zip(&best).skip(1) {
-        let lost = |plain: Duration, enriched| 100.0 * (1.0 - plain.div_duration_f64(enriched));
-        let (by_clock, by_cpu) = (lost(best[0].elapsed, cost.elapsed), lost(best[0].cpu, cost.cpu));
-        show(
-            &format!("... throughput lost to enriching from {ROWS} rows, {kind}"),
-            format!("{by_clock:.0}%; by CPU time {by_cpu:.0}%"),
-        );
+    report(&format!("Access logs with a location, {} documents, best of {ROUNDS}", logs.documents), [seconds(best[0])]);
+    for (kind, enriched) in pipelines.iter().zip(&best).skip(1) {
+        let lost = 100.0 * (1.0 - best[0].div_duration_f64(*enriched));
+        show(&format!("... throughput lost to enriching from {ROWS} rows, {kind}"), format!("{lost:.0}%"));
     }
 }
 

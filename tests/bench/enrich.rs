@@ -12,13 +12,15 @@ use sluicer_proto::enrich::v1::{Key, LookupRequest};
 use crate::contender::Contender;
 use crate::ingest::{BATCH, send, time};
 use crate::support::{Cluster, Layout, Rest};
+use crate::timing::percentile;
 use crate::workloads::{access_logs, nth_address, skewed};
 use crate::{Part, report, seconds};
 
 pub const PARTS: &[Part] = &[("enrich-cost", cost), ("enrich-live", live), ("enrich-large", large)];
 
 const ROWS: u32 = 100_000;
-const ROUNDS: usize = 3;
+/// A single round's cost is off by up to ten points.
+const ROUNDS: usize = 15;
 /// Zones are squares of a tenth of a degree, this many to a row.
 const ZONES_ACROSS: u32 = 400;
 
@@ -92,20 +94,26 @@ fn cost(documents: usize) {
         rest.ok("PUT", &format!("/_ingest/pipeline/{name}"), pipeline);
     }
 
-    let mut best = vec![Duration::MAX; pipelines.len()];
-    for (turn, pipeline) in pipelines.iter().cycle().take(ROUNDS * pipelines.len()).enumerate() {
-        logs.entry = Some(pipeline.into());
-        let (cost, best) =
-            (time(&server, &logs, "logs", || send(&server, "logs", &bodies)), &mut best[turn % pipelines.len()]);
-        *best = cost.elapsed.min(*best);
-        let enriched = rest.ok("GET", "/logs/_count?q=_exists_:customer.name", "")["count"].as_u64();
-        assert!(pipeline == "plain" || enriched > Some(logs.documents as u64 * 3 / 4), "{pipeline}: {enriched:?}");
-        rest.ok("DELETE", "/logs", "");
+    let mut times = vec![Vec::new(); pipelines.len()];
+    for round in 0..ROUNDS {
+        // Each round starts with another pipeline, so that none always inherits the same one's memory and files.
+        for (place, pipeline) in pipelines.iter().enumerate().cycle().skip(round).take(pipelines.len()) {
+            logs.entry = Some(pipeline.into());
+            times[place].push(time(&server, &logs, "logs", || send(&server, "logs", &bodies)).elapsed);
+            let enriched = rest.ok("GET", "/logs/_count?q=_exists_:customer.name", "")["count"].as_u64();
+            assert!(pipeline == "plain" || enriched > Some(logs.documents as u64 * 3 / 4), "{pipeline}: {enriched:?}");
+            rest.ok("DELETE", "/logs", "");
+        }
     }
-    report(&format!("Access logs with a location, {} documents, best of {ROUNDS}", logs.documents), [seconds(best[0])]);
-    for (kind, enriched) in pipelines.iter().zip(&best).skip(1) {
-        let lost = 100.0 * (1.0 - best[0].div_duration_f64(*enriched));
-        show(&format!("... throughput lost to enriching from {ROWS} rows, {kind}"), format!("{lost:.0}%"));
+    let work = format!("Access logs with a location, {} documents, median of {ROUNDS}", logs.documents);
+    report(&work, [seconds(percentile(times[0].clone(), 50))]);
+    for (kind, enriched) in pipelines.iter().zip(&times).skip(1) {
+        let share = |(plain, enriched): (&Duration, &Duration)| 100.0 * (1.0 - plain.div_duration_f64(*enriched));
+        let mut lost: Vec<_> = times[0].iter().zip(enriched).map(share).collect();
+        lost.sort_by(f64::total_cmp);
+        let [low, median, high] = [1, 2, 3].map(|quarters| lost[ROUNDS * quarters / 4]);
+        let text = format!("{median:.1}%; the middle half of the rounds {low:.0} to {high:.0}%");
+        show(&format!("... throughput lost to enriching from {ROWS} rows, {kind}"), text);
     }
 }
 

@@ -174,6 +174,54 @@ fn changing_an_enriched_object_affects_no_other_document() {
     });
 }
 
+/// Neighbours in a bulk request make their lookups together.
+#[test]
+fn each_document_of_a_bulk_request_has_its_own_rows_and_its_own_fate() {
+    let cluster = Cluster::start(Layout::OneProcess);
+    let rest = &cluster.rest;
+    let types = json!({"span": {"type": "long_range"}, "zone": {"type": "geo_shape"}});
+    rest.ok("PUT", "/rows", json!({"mappings": {"properties": types}}));
+    let row = |n: i32| {
+        let zone = format!("BBOX ({n}, {n}.5, 1, 0)");
+        json!({"code": n, "span": {"gte": 10 * n, "lt": 10 * n + 10}, "zone": zone, "name": format!("row {n}")})
+    };
+    load(rest, "rows", (0..40).map(row));
+    let kinds: [(_, _, fn(i32) -> Value); 3] = [
+        ("match", "code", |n| json!(n)),
+        ("range", "span", |n| json!(10 * n + 3)),
+        ("geo_match", "zone", |n| json!([f64::from(n) + 0.25, 0.5])),
+    ];
+    for (kind, match_field, key) in kinds {
+        create(rest, kind, json!({kind: {"indices": "rows", "match_field": match_field, "enrich_fields": ["name"]}}));
+        let enrich = json!({"enrich": {"policy_name": kind, "field": "key", "target_field": "row"}});
+        let processors = json!([{"drop": {"if": "ctx.unwanted == true"}}, enrich]);
+        rest.ok("PUT", &format!("/_ingest/pipeline/{kind}"), json!({"processors": processors}));
+        // The second half overwrites the first, where it is stored at all.
+        let (mut body, mut statuses, mut stored) = (String::new(), Vec::new(), BTreeMap::new());
+        for n in 0..60 {
+            let id = n % 30;
+            let (source, status) = match n % 7 {
+                1 => ("{broken".into(), 400),
+                3 => (json!({"key": {"no": "key"}}).to_string(), 400),
+                5 => (json!({"key": key(n), "unwanted": true}).to_string(), 200),
+                _ => {
+                    let is_new = stored.insert(id, json!((n < 40).then(|| format!("row {n}")))).is_none();
+                    let padding = " ".repeat(if n == 9 { 5 << 20 } else { 0 });
+                    (format!(r#"{{"key":{},"padding":"\n{padding}"}}"#, key(n)), if is_new { 201 } else { 200 })
+                }
+            };
+            body += &format!("{}\n{source}\n", json!({"index": {"_id": id.to_string()}}));
+            statuses.push(status);
+        }
+        let reply = rest.ok("POST", &format!("/{kind}/_bulk?pipeline={kind}"), body);
+        let items = reply["items"].as_array().unwrap();
+        assert_eq!(items.iter().map(|item| item["index"]["status"].clone()).collect::<Vec<_>>(), statuses, "{kind}");
+        for (id, name) in stored {
+            assert_eq!(rest.ok("GET", &format!("/{kind}/_source/{id}"), "")["row"]["name"], name, "{kind} {id}");
+        }
+    }
+}
+
 #[test]
 fn policies_are_changed_executed_and_deleted() {
     let cluster = Cluster::start(Layout::OneProcess);

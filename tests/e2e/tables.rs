@@ -296,6 +296,18 @@ async fn a_document_that_unnests_into_too_much_fails_alone() {
     assert_eq!(events.cluster.rest.count("events"), 4 + 9);
 }
 
+#[tokio::test]
+async fn a_greedy_document_does_not_raise_the_memory_limit_of_the_next() {
+    let events = Events::start(Layout::OneProcess, "id:INT", json!({})).await;
+    let doubling = json!({"foreach": {"field": "n", "processor": {"set": {"field": "a", "value": "{{{a}}}{{{a}}}"}}}});
+    events.cluster.rest.ok("PUT", "/_ingest/pipeline/doubling", json!({"processors": [doubling]}));
+    let document = |doublings| (None, json!({"id": 1, "at": MARCH_2024, "a": "x", "n": vec![0; doublings]}));
+    let reply = events.cluster.rest.ok("POST", "/events/_bulk?pipeline=doubling", bulk_body([27, 27, 1].map(document)));
+    let reasons = [0, 1, 2].map(|item| reply["items"][item]["index"]["error"]["reason"].as_str());
+    let refusal = Some("the document needs more than 64 MB of memory in its pipelines");
+    assert_eq!(reasons, [refusal, refusal, None]);
+}
+
 async fn check_deleted_keys(mode: &str) {
     let parts = json!({"upsertConfig": {"mode": mode, "deleteRecordColumn": "gone"}});
     let mut events = Events::start(Layout::OneProcess, "id:INT gone:BOOLEAN", parts).await;

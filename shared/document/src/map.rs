@@ -3,7 +3,7 @@
 //! Most objects in a document are small, and a scan beats hashing there. A larger one gets a hash index, so that a
 //! document with many keys still costs linear time.
 
-use std::cell::{Cell, RefCell, RefMut};
+use std::cell::{Cell, Ref, RefCell, RefMut};
 use std::hash::BuildHasher;
 use std::sync::LazyLock;
 
@@ -12,6 +12,7 @@ use bumpalo::collections::Vec as BumpVec;
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 
+use crate::json::{Parser, Written};
 use crate::{Arena, Value};
 
 const LARGEST_SCANNED: usize = 32;
@@ -28,14 +29,8 @@ struct Entries<'a> {
     pairs: BumpVec<'a, (Value<'a>, Value<'a>)>,
     positions: Option<&'a mut HashTable<u32, &'a Bump>>,
     /// Forgotten when an entry changes, and when a container is handed out, since that could then change unseen.
+    /// While there are no pairs beside it, it has not been read.
     written: Cell<Option<&'a Written<'a>>>,
-}
-
-/// A map's own JSON.
-pub(crate) struct Written<'a> {
-    pub text: &'a str,
-    /// How deeply it nests.
-    pub levels: usize,
 }
 
 impl<'a> Entries<'a> {
@@ -45,6 +40,11 @@ impl<'a> Entries<'a> {
             None => self.pairs.iter().position(|pair| is_key(pair.0)),
             Some(table) => table.find(hash(), |&at| is_key(self.pairs[at as usize].0)).map(|&at| at as usize),
         }
+    }
+
+    #[inline]
+    fn unread(&self) -> Option<&'a Written<'a>> {
+        self.written.get().filter(|_| self.pairs.is_empty())
     }
 
     #[inline]
@@ -99,8 +99,12 @@ impl<'a> Map<'a> {
         Self(arena.bump().alloc(RefCell::new(Entries { pairs, positions: None, written: Cell::new(None) })))
     }
 
-    pub(crate) fn remember(self, written: &'a Written<'a>) {
-        self.0.borrow().written.set(Some(written));
+    /// A map whose entries are read from its text when something first asks for them.
+    #[inline]
+    pub(crate) fn unread(written: Written<'a>) -> Self {
+        let bump = written.arena.bump();
+        let written = Cell::new(Some(&*bump.alloc(written)));
+        Self(bump.alloc(RefCell::new(Entries { pairs: BumpVec::new_in(bump), positions: None, written })))
     }
 
     #[inline]
@@ -108,16 +112,38 @@ impl<'a> Map<'a> {
         self.0.borrow().written.get()
     }
 
+    /// A parser at the start of the map's text, if nothing has looked into the map yet.
+    #[inline]
+    pub fn unread_text(self) -> Option<Parser<'a>> {
+        self.0.borrow().unread().map(Written::parser)
+    }
+
+    #[inline]
+    fn entries(self) -> Ref<'a, Entries<'a>> {
+        let unread = self.0.borrow().unread();
+        if let Some(written) = unread {
+            self.read(written);
+        }
+        self.0.borrow()
+    }
+
+    #[cold]
+    fn read(self, written: &'a Written<'a>) {
+        if let Some(parsed) = written.parse() {
+            self.0.swap(parsed.0);
+            self.0.borrow().written.set(Some(written));
+        }
+    }
+
     #[inline]
     fn change(self) -> RefMut<'a, Entries<'a>> {
-        let entries = self.0.borrow_mut();
-        entries.written.set(None);
-        entries
+        self.entries().written.set(None);
+        self.0.borrow_mut()
     }
 
     #[inline]
     pub fn len(self) -> usize {
-        self.0.borrow().pairs.len()
+        self.entries().pairs.len()
     }
 
     #[inline]
@@ -127,19 +153,19 @@ impl<'a> Map<'a> {
 
     #[inline]
     pub fn position(self, key: &str) -> Option<usize> {
-        self.0.borrow().find(|| HASHER.hash_one(key), |own| matches!(own, Value::Str(text) if same_key(text, key)))
+        self.entries().find(|| HASHER.hash_one(key), |own| matches!(own, Value::Str(text) if same_key(text, key)))
     }
 
     pub fn position_of_key(self, key: Value<'a>) -> Option<usize> {
         match key {
             Value::Str(text) => self.position(text),
-            _ => self.0.borrow().find(|| hash_key(key), |own| own == key),
+            _ => self.entries().find(|| hash_key(key), |own| own == key),
         }
     }
 
     #[inline]
     pub fn entry_at(self, position: usize) -> Option<(Value<'a>, Value<'a>)> {
-        let entries = self.0.borrow();
+        let entries = self.entries();
         let entry = *entries.pairs.get(position)?;
         if matches!(entry.1, Value::List(_) | Value::Map(_)) {
             entries.written.set(None);

@@ -13,11 +13,11 @@
 
 use std::cmp::Reverse;
 
+use prefetch_index::prefetch_index;
 use sluicer_error::{Error, Result};
 
 const COUNT_BYTES: usize = 4;
 const SLOT_BYTES: usize = 8;
-const COUNTED_SLOTS: usize = 64;
 const LINE_BYTES: usize = 64;
 const LINES_AHEAD: usize = 5;
 
@@ -46,7 +46,10 @@ impl Margins {
 
     #[inline]
     fn surround(self, inner: Self) -> bool {
-        [0xf, 0xf0, 0xf00, 0xf000].into_iter().fold(true, |all, side| all & (self.0 & side <= inner.0 & side))
+        // Each side gets a byte, whose spare bit is borrowed if the subtraction goes below zero.
+        const SPARE: u32 = 0x1010_1010;
+        let spread = |Self(sides)| (u32::from(sides) | u32::from(sides) << 12) & 0x0f0f_0f0f;
+        ((spread(inner) | SPARE) - spread(self)) & SPARE == SPARE
     }
 
     /// A term whose low half is the tag.
@@ -64,9 +67,8 @@ fn term_bits(tag: u32) -> u32 {
 /// Starts to load the first cache lines of `bytes`, all at once.
 #[inline]
 pub(crate) fn load_ahead(bytes: &[u8]) {
-    if let Some(last) = bytes.len().checked_sub(1) {
-        std::hint::black_box((0..LINES_AHEAD).fold(0, |all, line| all ^ bytes[last.min(line * LINE_BYTES)]));
-    }
+    let last = bytes.len().saturating_sub(1);
+    (0..LINES_AHEAD).for_each(|line| prefetch_index(bytes, last.min(line * LINE_BYTES)));
 }
 
 /// One way to reach a row.
@@ -153,18 +155,16 @@ impl<'b> Block<'b> {
     /// The entries of a term whose margins surround `asked`, best first. Now and then another term's are among them.
     #[inline]
     pub fn entries_of(self, term: u64, asked: Margins) -> impl Iterator<Item = Entry<'b>> {
+        self.entry_bytes_of(term, asked).inspect(|bytes| load_ahead(bytes)).map_while(Entry::read)
+    }
+
+    /// It touches only the slots.
+    #[inline]
+    pub fn entry_bytes_of(self, term: u64, asked: Margins) -> impl Iterator<Item = &'b [u8]> {
         let wanted = term_bits(term as u32);
-        let is_before = |slot: &[u8; SLOT_BYTES]| term_bits(tag_and_end(slot).0) < wanted;
-        // Counting loads its cache lines together, where a binary search would wait for each in turn.
-        let first = match self.slots.len() {
-            ..=COUNTED_SLOTS => self.slots.iter().filter(|slot| is_before(slot)).count(),
-            _ => self.slots.partition_point(is_before),
-        };
+        let first = self.slots.partition_point(|slot| term_bits(tag_and_end(slot).0) < wanted);
         let own = self.entries_from(first).take_while(move |(tag, _)| term_bits(*tag) == wanted);
-        own.filter(move |(tag, _)| Margins(*tag as u16).surround(asked)).map_while(|(_, bytes)| {
-            load_ahead(bytes);
-            Entry::read(bytes)
-        })
+        own.filter(move |(tag, _)| Margins(*tag as u16).surround(asked)).map(|(_, bytes)| bytes)
     }
 }
 

@@ -7,6 +7,7 @@
 //! This crate keeps no blocks. The caller may have them in memory or on disk, and a change to a table is a few blocks
 //! that replace others.
 
+mod ahead;
 mod block;
 mod entries;
 mod geo;
@@ -101,6 +102,19 @@ impl Terms {
     #[inline]
     fn cell(self, level: u32, number: u128) -> u64 {
         xxh3_64_with_seed(&number.to_le_bytes(), self.0.wrapping_add(level.into()))
+    }
+
+    /// Where the ranges of one level are that could hold an order key.
+    #[inline]
+    fn around_number(self, level: u32, point: u128) -> u64 {
+        self.cell(level, range::cell(point, level))
+    }
+
+    /// Where the shapes of one level are that could hold a point.
+    #[inline]
+    fn around_point(self, level: u32, point: geo::Extent) -> (u64, block::Margins) {
+        let (cell, margins) = point.first_cell(level);
+        (self.cell(level, cell.number()), margins)
     }
 
     /// Where a shared row is.

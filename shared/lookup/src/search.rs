@@ -7,7 +7,7 @@ use sluicer_error::{Error, Result};
 use smallvec::SmallVec;
 
 use crate::block::{Block, Entry, Margins, Order, SHARED_ROW, SIGNPOST, load_ahead};
-use crate::geo::{Cell, Extent, Figure, Geometry};
+use crate::geo::{Cell, Extent, Figure, Geometry, single_point};
 use crate::key::{Place, check_combinations, for_each_item};
 use crate::range::{self, Ranges};
 use crate::{Layout, Relation, Schema, Terms};
@@ -16,7 +16,7 @@ use crate::{Layout, Relation, Schema, Terms};
 pub const MAX_MATCHES: usize = 128;
 
 /// How many levels of ranges have their blocks read together, although the first may settle the lookup.
-const LEVELS_AT_ONCE: usize = 4;
+pub(crate) const LEVELS_AT_ONCE: usize = 4;
 
 pub struct Question<'q, 'a> {
     /// One for each field of the key. Any may be a list, and then any of its items may match.
@@ -88,6 +88,10 @@ impl Schema {
                     points.iter().try_for_each(|point| search.ranges_around(ranges, key, *point))?;
                 }
             }
+            Place::Geo(_) if let (Relation::Intersects, Some(point)) = (relation, single_point(last)) => {
+                let fits = |place: &[u8]| Geometry(place).has(point);
+                keys.iter().try_for_each(|key| search.shapes_around(Extent::at(point), key, &fits))?;
+            }
             Place::Geo(_) => {
                 let asked = Figure::read(arena, last, None)?;
                 check_combinations(keys.len(), asked.geometry().parts().count())?;
@@ -114,7 +118,7 @@ impl<R: Fn(u32) -> Result<B>, B: AsRef<[u8]> + Clone> Search<'_, R, B> {
         while levels.peek().is_some_and(|level| self.bar().is_none_or(|(width, _)| width >= ranges.least_width(*level)))
         {
             let next: [_; LEVELS_AT_ONCE] =
-                std::array::from_fn(|_| levels.next().map(|level| terms.cell(level, range::cell(point, level))));
+                std::array::from_fn(|_| levels.next().map(|level| terms.around_number(level, point)));
             for opened in next.map(|term| term.map(|term| (term, self.block_of(term)))) {
                 let Some((term, block)) = opened else { break };
                 self.look_in(&block?, term, Margins::WIDEST, key, &|place| range::contains(place, point));
@@ -124,21 +128,25 @@ impl<R: Fn(u32) -> Result<B>, B: AsRef<[u8]> + Clone> Search<'_, R, B> {
     }
 
     fn shapes(&mut self, key: &[u8], asked: Geometry<'_>, relation: Relation) -> Result<()> {
-        let (terms, fits) = (Terms::of(key), |place: &[u8]| relation.holds(Geometry(place), asked));
+        let fits = |place: &[u8]| relation.holds(Geometry(place), asked);
         if relation == Relation::Disjoint {
             return self.scan(key, &fits);
         }
         for part in asked.parts() {
             let extent = Extent::of(part.bounds);
-            if !part.bounds.is_point() {
-                self.descend(Cell::ROOT, extent, key, &fits)?;
-                continue;
-            }
-            for (cell, margins) in self.layout.levels().map(|level| extent.first_cell(level)) {
-                self.probe(terms.cell(cell.level, cell.number()), margins, key, &fits)?;
+            match part.bounds.is_point() {
+                true => self.shapes_around(extent, key, &fits)?,
+                false => self.descend(Cell::ROOT, extent, key, &fits)?,
             }
         }
         Ok(())
+    }
+
+    #[inline]
+    fn shapes_around(&mut self, point: Extent, key: &[u8], fits: &impl Fn(&[u8]) -> bool) -> Result<()> {
+        let terms = Terms::of(key);
+        let mut probes = self.layout.levels().map(|level| terms.around_point(level, point));
+        probes.try_for_each(|(term, margins)| self.probe(term, margins, key, fits))
     }
 
     fn descend(&mut self, cell: Cell, extent: Extent, key: &[u8], fits: &impl Fn(&[u8]) -> bool) -> Result<()> {

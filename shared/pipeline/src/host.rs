@@ -4,7 +4,6 @@ use std::path::Path;
 
 use sluicer_document::{Arena, Value};
 use sluicer_error::Result;
-use smallvec::SmallVec;
 
 use crate::Pipeline;
 
@@ -33,22 +32,27 @@ pub trait Runtime {
     fn pipeline(&self, name: &str) -> Option<&Pipeline>;
 
     /// The matching rows, best first, or `None` if they are not loaded yet, which ends the run with
-    /// [`Outcome::NeedsLookup`](crate::Outcome::NeedsLookup). Rows that the runtime cannot lend go into `arena`.
+    /// [`Outcome::NeedsLookup`](crate::Outcome::NeedsLookup).
     ///
     /// `on_failure` and `ignore_failure` catch only errors of the kind `Invalid`, so that no document is stored
     /// unenriched because a table was away.
-    fn lookup<'a>(&'a self, arena: &'a Arena, request: &Lookup<'_, 'a>) -> Result<Option<Rows<'a>>>;
+    fn lookup<'a>(&'a self, request: &Lookup<'a>) -> Result<Option<Rows<'a>>>;
+
+    /// A hint that these requests, all to one policy, are about to come.
+    fn look_ahead(&self, requests: &[&Lookup<'_>]);
 }
 
 /// One document's question to an enrich table.
-pub struct Lookup<'r, 'a> {
-    pub policy: &'r str,
+pub struct Lookup<'a> {
+    /// The document's. Rows that the runtime cannot lend go into it.
+    pub arena: &'a Arena,
+    pub policy: &'a str,
     /// One value for each field of the key. None is null, and any may be a list.
-    pub values: &'r [Value<'a>],
+    pub values: &'a [Value<'a>],
     pub max_matches: usize,
     /// `intersects`, `disjoint`, `within` or `contains`.
-    pub shape_relation: &'r str,
+    pub shape_relation: &'a str,
 }
 
-/// Rows as objects that `json::write` wrote. Each document parses its own copy, so none can change another's.
-pub type Rows<'a> = SmallVec<[&'a str; 4]>;
+/// Rows as objects that `json::write` wrote. A document parses its own copy, if at all, so none can change another's.
+pub type Rows<'a> = &'a [&'a str];

@@ -7,6 +7,7 @@ use sluicer_error::{Error, Result};
 
 use crate::config::{Compiler, Config};
 use crate::flow::{Branch, Flow, Stop};
+use crate::paused::step_to_pause_at;
 use crate::runner::Run;
 use crate::stats::{PipelineStats, ProcessorStats, Stripes};
 use crate::step::{Handler, Step};
@@ -18,6 +19,8 @@ pub struct Pipeline {
     pub(crate) steps: Vec<Step>,
     pub(crate) on_failure: Option<Handler>,
     pub(crate) stripes: Stripes,
+    /// The step before which a run can wait for others.
+    pub(crate) pause: Option<usize>,
     references: References,
 }
 
@@ -60,11 +63,12 @@ impl Pipeline {
         config.map("_meta")?;
         config.flag("deprecated", false)?;
         let processors = config.require("processors", Config::list)?;
+        let pause = step_to_pause_at(&processors);
         let steps = Step::compile_all(processors, config.compiler)?;
         let on_failure = Handler::compile(&mut config)?;
         config.finish("pipeline")?;
         let stripes = Stripes::new(steps.len());
-        Ok(Self { id: id.into(), steps, on_failure, stripes, references: compiler.references })
+        Ok(Self { id: id.into(), steps, on_failure, stripes, pause, references: compiler.references })
     }
 
     pub fn id(&self) -> &str {

@@ -2,14 +2,15 @@
 
 use bumpalo::collections::Vec as BumpVec;
 use sluicer_document::{Arena, Value};
-use sluicer_error::Error;
+use sluicer_error::{Error, Result};
 use smallvec::SmallVec;
 
 use crate::flow::{Flow, Stop, then};
+use crate::scripting::DocumentScript;
 use crate::stats::{Counter, Meter};
 use crate::step::{Handler, Step, name_processor};
 use crate::trace::Trace;
-use crate::{Document, Pipeline, Runtime};
+use crate::{Document, Lookup, Pipeline, Runtime};
 
 /// How deeply pipelines, handlers, `foreach` and `unnest` may nest. It protects the stack.
 const MAX_NESTING: usize = 100;
@@ -37,6 +38,10 @@ pub(crate) struct Run<'a> {
     pub trace: Option<Trace>,
     /// How many documents `unnest` has made.
     pub parts: usize,
+    /// What the condition of the very next step gave, if it has been tested.
+    pub next_verdict: Option<Result<bool>>,
+    /// What the very next step looks up, if that is known.
+    pub next_request: Option<Lookup<'a>>,
     /// The pipelines that are running, outermost first.
     stack: SmallVec<[&'a str; 4]>,
     nesting: usize,
@@ -58,6 +63,8 @@ impl<'a> Run<'a> {
             runtime,
             trace,
             parts: 0,
+            next_verdict: None,
+            next_request: None,
             stack,
             nesting: 0,
             processor_runs: 0,
@@ -82,14 +89,27 @@ impl<'a> Run<'a> {
             let reason = || format!("Cycle detected for pipeline: {id}");
             return Err(document.fail_with(|| Error::invalid("graph_structure_exception", reason())));
         }
-        let meter = if self.counts.is_some() { pipeline.stripes.meter() } else { Meter::default() };
-        self.stack.push(id);
-        document.set_pipeline(Some(id));
-        let flow = self.measured(meter, |run| {
-            run.guarded(pipeline.on_failure.as_ref(), document, |run| {
-                run.steps(&pipeline.steps, meter.next(), document)
-            })
-        });
+        let meter = self.enter(pipeline, document);
+        self.leave_after(pipeline, meter, document, |run| run.steps(&pipeline.steps, meter.next(), document))
+    }
+
+    #[inline]
+    pub fn enter(&mut self, pipeline: &'a Pipeline, document: &Document<'a>) -> Meter<'a> {
+        self.stack.push(&pipeline.id);
+        document.set_pipeline(Some(&pipeline.id));
+        if self.counts.is_some() { pipeline.stripes.meter() } else { Meter::default() }
+    }
+
+    /// Does the rest of the work of the pipeline that was entered last.
+    #[inline]
+    pub fn leave_after(
+        &mut self,
+        pipeline: &'a Pipeline,
+        meter: Meter<'a>,
+        document: &Document<'a>,
+        work: impl FnOnce(&mut Self) -> Flow<'a>,
+    ) -> Flow<'a> {
+        let flow = self.measured(meter, |run| run.guarded(pipeline.on_failure.as_ref(), document, work));
         self.stack.pop();
         then(document, flow, |document, flow| {
             document.set_pipeline(self.stack.last().copied());
@@ -124,7 +144,8 @@ impl<'a> Run<'a> {
             let reason = format!("the document went through more than {MAX_PROCESSOR_RUNS} processors");
             return Err(self.blame(step, over_limit(reason)));
         }
-        match step.condition.as_ref().map(|condition| condition.test(document)) {
+        let test = |condition: &'a DocumentScript| self.next_verdict.take().unwrap_or_else(|| condition.test(document));
+        match step.condition.as_ref().map(test) {
             None | Some(Ok(true)) => self.measured(meter, |run| {
                 run.guarded(step.handler.as_ref(), document, |run| run.processor(step, document))
             }),
@@ -169,14 +190,23 @@ impl<'a> Run<'a> {
         work: impl FnOnce(&mut Self) -> Flow<'a>,
     ) -> Flow<'a> {
         let Some(handler) = handler else { return work(self) };
-        let audience = if handler.reads_error { Audience::Handler } else { Audience::Nobody };
-        let outer = std::mem::replace(&mut self.audience, audience);
-        let flow = work(self);
-        self.audience = outer;
+        let flow = self.heard_by(Some(handler), work);
         then(document, flow, |document, flow| match flow {
             Err(Stop::Failed(error)) => self.recover(handler, error.filter(|_| handler.reads_error), document),
             other => other,
         })
+    }
+
+    /// Does work whose failure `handler` will get.
+    #[inline]
+    pub fn heard_by(&mut self, handler: Option<&Handler>, work: impl FnOnce(&mut Self) -> Flow<'a>) -> Flow<'a> {
+        let outer = self.audience;
+        if let Some(handler) = handler {
+            self.audience = if handler.reads_error { Audience::Handler } else { Audience::Nobody };
+        }
+        let flow = work(self);
+        self.audience = outer;
+        flow
     }
 
     fn recover(&mut self, handler: &'a Handler, error: Option<Error>, document: &Document<'a>) -> Flow<'a> {

@@ -10,7 +10,8 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::time::{Duration, Instant};
 
 const STRIPES: usize = 32;
-const SAMPLE_EVERY: u64 = 64;
+/// A prime, so that the samples do not keep step with groups of documents.
+const SAMPLE_EVERY: u64 = 61;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Counts {
@@ -44,6 +45,8 @@ pub(crate) struct Counter {
     count: AtomicU64,
     failed: AtomicU64,
     nanos: AtomicU64,
+    /// Of a pipeline only, and not exact. It picks the samples.
+    starts: AtomicU64,
 }
 
 impl Counter {
@@ -71,9 +74,11 @@ impl Stripes {
         thread_local!(static STRIPE: usize = THREADS.fetch_add(1, Relaxed) % STRIPES);
         let stripe = &self.stripes[STRIPE.with(|stripe| *stripe)];
         let counters = stripe.get_or_init(|| (0..self.width).map(|_| Counter::default()).collect());
-        let weight = match counters[0].count.load(Relaxed) {
+        let starts = counters[0].starts.load(Relaxed);
+        counters[0].starts.store(starts + 1, Relaxed);
+        let weight = match starts {
             ..SAMPLE_EVERY => 1,
-            count if count.is_multiple_of(SAMPLE_EVERY) => SAMPLE_EVERY,
+            _ if starts.is_multiple_of(SAMPLE_EVERY) => SAMPLE_EVERY,
             _ => 0,
         };
         Meter { counters, weight }
@@ -102,20 +107,36 @@ impl<'a> Meter<'a> {
     /// The meter of the next processor.
     #[inline]
     pub fn next(self) -> Self {
-        Self { counters: self.counters.get(1..).unwrap_or_default(), ..self }
+        self.of_step(0)
+    }
+
+    /// From the meter of a pipeline, that of one of its processors.
+    #[inline]
+    pub fn of_step(self, position: usize) -> Self {
+        Self { counters: self.counters.get(position + 1..).unwrap_or_default(), ..self }
+    }
+
+    #[inline]
+    pub fn is_timed(self) -> bool {
+        self.weight > 0
     }
 
     #[inline]
     pub fn start(self) -> Option<Instant> {
-        (self.weight > 0).then(Instant::now)
+        self.is_timed().then(Instant::now)
     }
 
     #[inline]
     pub fn stop(self, started: Option<Instant>) -> Option<&'a Counter> {
-        let counter = self.counters.first()?;
         if let Some(started) = started {
-            counter.nanos.fetch_add(started.elapsed().as_nanos() as u64 * self.weight, Relaxed);
+            self.add_time(started.elapsed());
         }
-        Some(counter)
+        self.counters.first()
+    }
+
+    pub fn add_time(self, time: Duration) {
+        if let Some(counter) = self.counters.first() {
+            counter.nanos.fetch_add(time.as_nanos() as u64 * self.weight, Relaxed);
+        }
     }
 }

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use sluicer_catalog::EnrichTable;
-use sluicer_document::Arena;
 use sluicer_error::{Error, Result};
 use sluicer_pipeline::{Lookup, Pipeline, Rows, Runtime};
 use sluicer_rpc::Node;
@@ -44,11 +43,15 @@ impl Runtime for Runner {
         self.pipelines.get(name).ok()
     }
 
-    fn lookup<'a>(&'a self, arena: &'a Arena, request: &Lookup<'_, 'a>) -> Result<Option<Rows<'a>>> {
+    fn lookup<'a>(&'a self, request: &Lookup<'a>) -> Result<Option<Rows<'a>>> {
         match self.refused.iter().find(|(policy, _)| policy == request.policy) {
             Some((_, refusal)) => Err(refusal.clone()),
-            None => self.lookups.lookup(arena, request),
+            None => self.lookups.lookup(request),
         }
+    }
+
+    fn look_ahead(&self, requests: &[&Lookup<'_>]) {
+        self.lookups.look_ahead(requests);
     }
 }
 

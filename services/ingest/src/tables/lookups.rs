@@ -5,9 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use sluicer_catalog::Snapshot;
-use sluicer_document::Arena;
 use sluicer_error::Result;
-use sluicer_lookup::{Question, Relation};
 use sluicer_pipeline::{Lookup, Rows};
 
 use super::Tables;
@@ -39,20 +37,13 @@ impl Lookups {
     }
 
     /// `None` if the rows are not loaded: the document is run again after [`Lookups::fetch_missing`].
-    pub fn lookup<'a>(&'a self, arena: &'a Arena, request: &Lookup<'_, 'a>) -> Result<Option<Rows<'a>>> {
+    pub fn lookup<'a>(&'a self, request: &Lookup<'a>) -> Result<Option<Rows<'a>>> {
         let mut pins = self.pins.borrow_mut();
-        let pin = match pins.iter().position(|pin| pin.follower.policy == request.policy) {
-            Some(position) => &mut pins[position],
-            None => pins.push_mut(self.pin(request.policy)?),
-        };
-        let Lookup { values, max_matches, .. } = *request;
-        let relation = Relation::named(request.shape_relation).unwrap_or_default();
+        let pin = self.pin(&mut pins, request.policy)?;
         let rows = match pin.replica.as_deref() {
             None => None,
-            Some(Replica { held: Some(held), .. }) => {
-                Some(held.find(arena, &Question { values, max_matches, relation })?)
-            }
-            Some(_) => pin.answers.find(&self.tables.0.remote, arena, request)?,
+            Some(Replica { held: Some(held), .. }) => Some(held.find(request)?),
+            Some(_) => pin.answers.find(&self.tables.0.remote, request)?,
         };
         match &rows {
             Some(rows) => pin.document_counts[usize::from(!rows.is_empty())] += 1,
@@ -61,12 +52,26 @@ impl Lookups {
         Ok(rows)
     }
 
-    fn pin(&self, policy: &str) -> Result<Pin> {
+    /// Prepares for requests to one policy, if its table is held. A failure is left for [`Self::lookup`] to meet.
+    pub fn look_ahead(&self, requests: &[&Lookup<'_>]) {
+        let mut pins = self.pins.borrow_mut();
+        if let Some(Ok(pin)) = requests.first().map(|request| self.pin(&mut pins, request.policy))
+            && let Some(Replica { held: Some(held), .. }) = pin.replica.as_deref()
+        {
+            held.load_ahead(requests);
+        }
+    }
+
+    #[inline]
+    fn pin<'p>(&self, pins: &'p mut Vec<Pin>, policy: &str) -> Result<&'p mut Pin> {
+        if let Some(position) = pins.iter().position(|pin| pin.follower.policy == policy) {
+            return Ok(&mut pins[position]);
+        }
         let (generation, follower) = (self.snapshot.enrich_table(policy)?.version, self.tables.follower(policy));
         let (replica, answers, document_counts, counts) = Default::default();
         let mut pin = Pin { follower, generation, replica, answers, document_counts, counts };
         pin.follower.replica(generation).into_iter().for_each(|replica| pin.set(replica));
-        Ok(pin)
+        Ok(pins.push_mut(pin))
     }
 
     /// Counts the lookups of the last document, since it has not stopped for one.

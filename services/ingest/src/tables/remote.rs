@@ -7,7 +7,7 @@ use std::time::Instant;
 use foldhash::HashMap;
 use quick_cache::Weighter;
 use quick_cache::sync::Cache;
-use sluicer_document::{Arena, json};
+use sluicer_document::json;
 use sluicer_error::Result;
 use sluicer_pipeline::{Lookup, Rows};
 use sluicer_proto::enrich::v1::{CacheStats, Key, Matches};
@@ -103,12 +103,7 @@ impl Answers {
         self.cache_key.extend([generation, epoch, revision].map(u64::to_le_bytes).as_flattened());
     }
 
-    pub fn find<'a>(
-        &mut self,
-        remote: &Remote,
-        arena: &'a Arena,
-        request: &Lookup<'_, 'a>,
-    ) -> Result<Option<Rows<'a>>> {
+    pub fn find<'a>(&mut self, remote: &Remote, request: &Lookup<'a>) -> Result<Option<Rows<'a>>> {
         self.start_cache_key();
         write_question(&mut self.cache_key, request)?;
         let question = &self.cache_key[VERSION_BYTES..];
@@ -122,7 +117,10 @@ impl Answers {
         };
         match matches.as_deref() {
             Some(Matches { error: Some(error), .. }) => Err(error_from_proto(error.clone())),
-            matches => Ok(matches.map(|matches| matches.rows.iter().map(|row| arena.str(row)).collect())),
+            Some(Matches { rows, .. }) => {
+                Ok(Some(request.arena.bump().alloc_slice_fill_iter(rows.iter().map(|row| request.arena.str(row)))))
+            }
+            None => Ok(None),
         }
     }
 
@@ -154,7 +152,7 @@ impl Answers {
 }
 
 /// A byte for the most rows, a line for the relation, and a line of JSON for each value.
-fn write_question(out: &mut Vec<u8>, request: &Lookup<'_, '_>) -> Result<()> {
+fn write_question(out: &mut Vec<u8>, request: &Lookup<'_>) -> Result<()> {
     out.push(request.max_matches as u8);
     out.extend(request.shape_relation.as_bytes());
     request.values.iter().try_for_each(|value| {

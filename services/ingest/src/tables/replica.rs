@@ -3,10 +3,9 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
-use sluicer_document::Arena;
 use sluicer_error::{Error, Kind, Result};
-use sluicer_lookup::{FORMAT, Layout, Question, Schema};
-use sluicer_pipeline::Rows;
+use sluicer_lookup::{FORMAT, Layout, Question, Relation, Schema};
+use sluicer_pipeline::{Lookup, Rows};
 use sluicer_proto::internal::enrich::v1::table_service_client::TableServiceClient;
 use sluicer_proto::internal::enrich::v1::{SyncRequest, SyncResponse, Version};
 use sluicer_rpc::{Node, client, from_status};
@@ -30,12 +29,20 @@ pub struct Held {
 
 impl Held {
     #[inline]
-    pub fn find<'a>(&self, arena: &'a Arena, question: &Question<'_, 'a>) -> Result<Rows<'a>> {
-        let mut rows = Rows::new();
-        for hit in &self.schema.find(&self.layout, |number| Ok(&*self.blocks[number as usize]), arena, question)? {
-            rows.push(arena.str(hit.row()?));
+    pub fn find<'a>(&self, request: &Lookup<'a>) -> Result<Rows<'a>> {
+        let Lookup { arena, values, max_matches, shape_relation, .. } = *request;
+        let question = Question { values, max_matches, relation: Relation::named(shape_relation).unwrap_or_default() };
+        let hits = self.schema.find(&self.layout, |number| Ok(&*self.blocks[number as usize]), arena, &question)?;
+        let rows = arena.bump().alloc_slice_fill_copy(hits.len(), "");
+        for (row, hit) in rows.iter_mut().zip(&hits) {
+            *row = arena.str(hit.row()?);
         }
         Ok(rows)
+    }
+
+    pub fn load_ahead(&self, requests: &[&Lookup<'_>]) {
+        let keys = requests.iter().map(|request| (request.arena, request.values));
+        self.schema.load_ahead(&self.layout, &self.blocks, keys);
     }
 }
 

@@ -6,7 +6,7 @@ use chrono::Utc;
 use sluicer_document::json::{self, Source};
 use sluicer_document::{Arena, Map};
 use sluicer_error::{Error, Result};
-use sluicer_pipeline::{Document, Metadata, Outcome};
+use sluicer_pipeline::{Document, Metadata, Outcome, Paused, Pipeline};
 use smallvec::SmallVec;
 
 use super::target::{Target, Targets};
@@ -35,7 +35,13 @@ pub struct Arrival<'a> {
     pub target: Arc<Target>,
 }
 
-impl Arrival<'_> {
+impl<'a> Arrival<'a> {
+    /// The document as its first pipeline gets it.
+    pub fn document(&self, arena: &'a Arena) -> Document<'a> {
+        let metadata = Metadata { index: arena.str(&self.target.name), ..self.metadata };
+        Document::new(arena, self.root, metadata, Utc::now())
+    }
+
     /// Each path with the name of the dynamic template that is to map it.
     pub fn dynamic_templates(&self) -> Vec<(String, String)> {
         let owned =
@@ -75,9 +81,14 @@ impl<'a, 't> Journey<'a, 't> {
             self.arrivals.push(start);
             return Ok(());
         }
-        let first = start.target.first_pipeline(requested);
-        let metadata = Metadata { index: self.arena.str(&start.target.name), ..start.metadata };
-        self.enter(Document::new(self.arena, start.root, metadata, Utc::now()), &start.target, first)
+        self.enter(start.document(self.arena), &start.target, start.target.first_pipeline(requested))
+    }
+
+    /// As [`Self::travel`], for a document that is already in its first pipeline.
+    pub fn resume(&mut self, paused: &mut Paused<'a>, target: &Arc<Target>) -> Result<(), Halt> {
+        self.note(paused.pipeline);
+        let (outcome, document) = (paused.resume()?, paused.document.clone());
+        self.follow(document, outcome, |journey, document, rerouted| journey.go_on(document, target, rerouted))
     }
 
     fn enter(&mut self, document: Document<'a>, target: &Arc<Target>, pipeline: Option<&str>) -> Result<(), Halt> {
@@ -128,10 +139,25 @@ impl<'a, 't> Journey<'a, 't> {
     ) -> Result<(), Halt> {
         let Some(name) = pipeline else { return next(self, document, false) };
         let pipeline = self.runner.pipelines.get(name)?;
+        self.note(pipeline);
+        let outcome = pipeline.run(&mut document, self.runner)?;
+        self.follow(document, outcome, next)
+    }
+
+    fn note(&mut self, pipeline: &'a Pipeline) {
         if !self.executed.contains(&pipeline.id()) {
             self.executed.push(pipeline.id());
         }
-        match pipeline.run(&mut document, self.runner)? {
+    }
+
+    #[inline]
+    fn follow(
+        &mut self,
+        document: Document<'a>,
+        outcome: Outcome<'a>,
+        mut next: impl FnMut(&mut Self, Document<'a>, bool) -> Result<(), Halt>,
+    ) -> Result<(), Halt> {
+        match outcome {
             Outcome::Keep => next(self, document, false),
             Outcome::Rerouted => next(self, document, true),
             Outcome::Dropped => Ok(()),

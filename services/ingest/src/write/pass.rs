@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
-use sluicer_document::{Arena, Value, json};
+use sluicer_document::json::{self, Source};
+use sluicer_document::{Arena, Value};
 use sluicer_error::Result;
 use sluicer_mapping::ID;
+use sluicer_pipeline::{Paused, Pipeline};
 
 use super::batch::{Batch, Op};
 use super::journey::{Arrival, Halt, Journey, parse_source};
@@ -17,6 +19,11 @@ use crate::pipelines::Runner;
 
 /// How many documents a table's ingestion config takes at once.
 const TABLE_GROUP: usize = 1024;
+/// How many documents wait for memory together in their first lookup.
+const LOOKUP_GROUP: usize = 16;
+/// A group ends early once it has taken this much memory. That also bounds the memory limit of a table's documents,
+/// which grows with the arena that they start in.
+const GROUP_BYTES: usize = 4 << 20;
 
 pub struct Pass<'p> {
     pub runner: &'p Runner,
@@ -30,17 +37,26 @@ pub struct Pass<'p> {
 impl<'p> Pass<'p> {
     /// Returns the operations that wait for enrich rows or for stored documents.
     pub fn run(&mut self, numbers: &[u32]) -> Vec<u32> {
-        let (batch, mut arena, mut waiting) = (self.batch, Arena::new(), Vec::new());
-        for run in numbers.chunk_by(|a, b| batch.op(*a).index() == batch.op(*b).index()) {
-            let is_table = self.targets.get(batch.op(run[0]).index()).is_ok_and(|target| target.is_table);
-            for group in run.chunks(if is_table { TABLE_GROUP } else { 1 }) {
-                arena.reset();
-                let mut inputs = Vec::with_capacity(if is_table { group.len() } else { 0 });
-                waiting.extend(group.iter().filter(|number| !self.operation(&arena, batch.op(**number), &mut inputs)));
-                for inputs in inputs.chunk_by(|a, b| a.target.position == b.target.position) {
-                    let snapshot = self.runner.pipelines.snapshot();
-                    waiting.extend(self.shaper.shape(snapshot, inputs, &mut self.rows, self.notes));
-                }
+        let (batch, runner) = (self.batch, self.runner);
+        let (mut arenas, mut waiting) = (<[Arena; LOOKUP_GROUP]>::default(), Vec::new());
+        let way = |number: &u32| (batch.op(*number).index(), batch.op(*number).pipeline());
+        for mut left in numbers.chunk_by(|a, b| way(a) == way(b)) {
+            let (index, requested) = way(&left[0]);
+            let target = self.targets.get(index).ok();
+            let first = target.as_ref().and_then(|target| runner.pipelines.get(target.first_pipeline(requested)?).ok());
+            while !left.is_empty() {
+                arenas[0].reset();
+                let taken = match (&target, first) {
+                    (Some(target), _) if target.is_table => {
+                        self.in_one_arena(&arenas[0], &left[..left.len().min(TABLE_GROUP)], &mut waiting)
+                    }
+                    (Some(target), Some(first)) if first.pauses() && left.len() > 1 => {
+                        arenas[1..].iter_mut().for_each(Arena::reset);
+                        self.side_by_side(&arenas, left, target, first, &mut waiting)
+                    }
+                    _ => self.in_one_arena(&arenas[0], &left[..1], &mut waiting),
+                };
+                left = &left[taken..];
             }
         }
         waiting.sort_unstable();
@@ -48,14 +64,76 @@ impl<'p> Pass<'p> {
         waiting
     }
 
-    /// Returns false if the operation needs enrich rows that are not loaded.
-    fn operation<'a>(&mut self, arena: &'a Arena, op: Op<'a>, inputs: &mut Vec<Input<'a>>) -> bool
-    where
+    /// Does the first operations, one after another, and returns how many.
+    fn in_one_arena(&mut self, arena: &Arena, numbers: &[u32], waiting: &mut Vec<u32>) -> usize {
+        let (mut inputs, mut taken) = (Vec::with_capacity(if numbers.len() > 1 { numbers.len() } else { 0 }), 0);
+        for &number in numbers {
+            self.operation(arena, self.batch.op(number), None, &mut inputs, waiting);
+            taken += 1;
+            if arena.allocated_bytes() > GROUP_BYTES {
+                break;
+            }
+        }
+        self.shape(&inputs, waiting);
+        taken
+    }
+
+    /// Does the first operations, which pause in `pipeline` for each other, and returns how many.
+    fn side_by_side(
+        &mut self,
+        arenas: &[Arena],
+        numbers: &[u32],
+        target: &Arc<Target>,
+        pipeline: &'p Pipeline,
+        waiting: &mut Vec<u32>,
+    ) -> usize {
+        let (batch, mut runs, mut bytes) = (self.batch, Vec::with_capacity(arenas.len()), 0);
+        for (arena, &number) in arenas.iter().zip(numbers) {
+            // What does not get this far starts again below, and fails there.
+            let start = read(arena, batch.op(number), target.clone()).ok();
+            runs.push(start.and_then(|(start, _)| pipeline.run_to_pause(start.document(arena), self.runner)));
+            bytes += arena.allocated_bytes();
+            if bytes > GROUP_BYTES {
+                break;
+            }
+        }
+        Paused::look_ahead(runs.iter().flatten(), self.runner);
+        let mut taken = 0;
+        for ((arena, &number), paused) in arenas.iter().zip(numbers).zip(&mut runs) {
+            let (mut inputs, before) = (Vec::new(), arena.allocated_bytes());
+            self.operation(arena, batch.op(number), paused.as_mut(), &mut inputs, waiting);
+            self.shape(&inputs, waiting);
+            taken += 1;
+            // The others start again in the next group, once this memory is free.
+            if arena.allocated_bytes() > before + GROUP_BYTES {
+                break;
+            }
+        }
+        taken
+    }
+
+    #[inline]
+    fn shape(&mut self, inputs: &[Input<'_>], waiting: &mut Vec<u32>) {
+        for inputs in inputs.chunk_by(|a, b| a.target.position == b.target.position) {
+            waiting.extend(self.shaper.shape(self.runner.pipelines.snapshot(), inputs, &mut self.rows, self.notes));
+        }
+    }
+
+    #[inline]
+    fn operation<'a>(
+        &mut self,
+        arena: &'a Arena,
+        op: Op<'a>,
+        paused: Option<&mut Paused<'a>>,
+        inputs: &mut Vec<Input<'a>>,
+        waiting: &mut Vec<u32>,
+    ) where
         'p: 'a,
     {
-        let verdict = match self.targets.get(op.index()).map(|target| self.document(arena, op, target, inputs)) {
-            Ok(Ok(true)) => return true,
-            Ok(Err(Halt::NeedsLookup)) => return false,
+        let target = self.targets.get(op.index());
+        let verdict = match target.map(|target| self.document(arena, op, target, paused, inputs)) {
+            Ok(Ok(true)) => return,
+            Ok(Err(Halt::NeedsLookup)) => return waiting.push(op.number),
             Ok(Ok(false)) => Verdict::Dropped,
             Ok(Err(Halt::Failed(error))) => {
                 self.rows.withdraw(op.number);
@@ -65,7 +143,6 @@ impl<'p> Pass<'p> {
             Err(error) => Verdict::Refused(error),
         };
         self.notes.verdicts.push((op.number, verdict));
-        true
     }
 
     /// Returns whether the document gave any row. Those for tables are left in `inputs`.
@@ -74,12 +151,13 @@ impl<'p> Pass<'p> {
         arena: &'a Arena,
         op: Op<'a>,
         target: Arc<Target>,
+        paused: Option<&mut Paused<'a>>,
         inputs: &mut Vec<Input<'a>>,
     ) -> Result<bool, Halt>
     where
         'p: 'a,
     {
-        let id_column = op.load().and_then(|load| load.id_column.as_deref());
+        let id_column = id_column(op);
         // A table parses for itself.
         if target.is_table
             && id_column.is_none()
@@ -89,24 +167,20 @@ impl<'p> Pass<'p> {
             inputs.push(Input { op, metadata: metadata_of(arena, op), target, text });
             return Ok(true);
         }
-        let (mut source, mut metadata) = (parse_source(arena, op.source())?, metadata_of(arena, op));
-        if let Some(column) = id_column {
-            metadata.id = key_of(arena, source.root, column).ok();
-        }
-        // An export's ids stay its ids. No document may have a field of that name.
-        if op.load().is_some() && source.root.contains(ID) {
-            metadata.id = if id_column.is_some() { metadata.id } else { Some(key_of(arena, source.root, ID)?) };
-            source.root.remove(ID);
-            source.text = None;
-        }
         let mut journey = Journey::new(arena, self.runner, Some(&mut self.targets));
-        journey.travel(Arrival { root: source.root, metadata, target }, op.pipeline())?;
+        let text = match paused {
+            Some(paused) => journey.resume(paused, &target).map(|()| None)?,
+            None => {
+                let (start, text) = read(arena, op, target)?;
+                journey.travel(start, op.pipeline())?;
+                text.filter(|_| journey.executed.is_empty())
+            }
+        };
         self.notes.ran_pipelines |= !journey.executed.is_empty();
         if self.batch.request.list_executed_pipelines {
             let names = journey.executed.iter().map(|name| (*name).to_owned());
             self.notes.executed_pipelines.push((op.number, names.collect()));
         }
-        let text = source.text.filter(|_| journey.executed.is_empty());
         for (part, arrival) in (0..).zip(&mut journey.arrivals) {
             // A pipeline may be what gives the row its key.
             if let (Some(column), None) = (id_column, arrival.metadata.id) {
@@ -122,4 +196,24 @@ impl<'p> Pass<'p> {
         }
         Ok(!journey.arrivals.is_empty())
     }
+}
+
+fn id_column(op: Op<'_>) -> Option<&str> {
+    op.load().and_then(|load| load.id_column.as_deref())
+}
+
+/// The operation's document, and its text if that can be stored as it is.
+#[inline]
+fn read<'a>(arena: &'a Arena, op: Op<'a>, target: Arc<Target>) -> Result<(Arrival<'a>, Option<&'a str>)> {
+    let (Source { root, mut text }, mut metadata) = (parse_source(arena, op.source())?, metadata_of(arena, op));
+    if let Some(column) = id_column(op) {
+        metadata.id = key_of(arena, root, column).ok();
+    }
+    // An export's ids stay its ids. No document may have a field of that name.
+    if op.load().is_some() && root.contains(ID) {
+        metadata.id = if id_column(op).is_some() { metadata.id } else { Some(key_of(arena, root, ID)?) };
+        root.remove(ID);
+        text = None;
+    }
+    Ok((Arrival { root, metadata, target }, text))
 }

@@ -5,9 +5,12 @@
 
 mod read;
 mod write;
+mod written;
 
-pub use read::{Source, parse, parse_definition, parse_document, parse_lenient, parse_written, visit_members};
+pub use read::{Parser, Source, parse, parse_definition, parse_document, parse_lenient, visit_members};
 pub use write::{to_serde, to_string, write, write_double, write_str};
+pub(crate) use written::Written;
+pub use written::unread_object;
 
 /// The position of the first quote, backslash or control character from `at` on, or else the end. It tests eight
 /// bytes at a time.

@@ -3,7 +3,6 @@
 use sluicer_error::{Error, Result};
 
 use super::end_of_plain;
-use crate::map::Written;
 use crate::{Arena, List, MAX_DEPTH, Map, Value};
 
 /// A number with up to this many digits is exact as a double, and so are these. One division then rounds it correctly.
@@ -19,16 +18,6 @@ pub struct Source<'a> {
 /// Parses any JSON value.
 pub fn parse<'a>(arena: &'a Arena, text: &'a str) -> Result<Value<'a>> {
     Parser::new(arena, text).whole()
-}
-
-/// Parses text that [`super::write`] made. If it is an object that nothing looks into, writing it is a copy.
-pub fn parse_written<'a>(arena: &'a Arena, text: &'a str) -> Result<Value<'a>> {
-    let mut parser = Parser::new(arena, text);
-    let value = parser.whole()?;
-    if let Value::Map(map) = value {
-        map.remember(arena.bump().alloc(Written { text, levels: MAX_DEPTH - parser.least_depth }));
-    }
-    Ok(value)
 }
 
 /// Parses any JSON value. Of two equal keys, the later wins.
@@ -51,11 +40,7 @@ pub fn visit_members<'a>(arena: &'a Arena, text: &'a str, mut visit: impl FnMut(
     if parser.peek_token() != Some(b'{') {
         return Err(parser.unexpected("an object"));
     }
-    parser.members(|parser, key| {
-        parser.peek_token();
-        let start = parser.at;
-        parser.skip(MAX_DEPTH - 1).map(|()| visit(key, &text[start..parser.at]))
-    })?;
+    parser.members(|parser, key| parser.inner_text().map(|value| visit(key, value)))?;
     parser.end()?;
     if parser.saw_comment { Err(syntax_error("it has a comment".into())) } else { Ok(()) }
 }
@@ -76,14 +61,13 @@ fn syntax_error(reason: String) -> Error {
     Error::invalid("x_content_parse_exception", reason)
 }
 
-struct Parser<'a> {
+/// Reads JSON from front to back.
+pub struct Parser<'a> {
     arena: &'a Arena,
     text: &'a str,
     at: usize,
     allow_duplicates: bool,
     saw_comment: bool,
-    /// How many more levels the deepest container so far could have had.
-    least_depth: usize,
 }
 
 /// What passing over a number finds out.
@@ -96,8 +80,9 @@ struct Number {
 }
 
 impl<'a> Parser<'a> {
-    fn new(arena: &'a Arena, text: &'a str) -> Self {
-        Self { arena, text, at: 0, allow_duplicates: false, saw_comment: false, least_depth: MAX_DEPTH }
+    #[inline]
+    pub(super) fn new(arena: &'a Arena, text: &'a str) -> Self {
+        Self { arena, text, at: 0, allow_duplicates: false, saw_comment: false }
     }
 
     fn whole(&mut self) -> Result<Value<'a>> {
@@ -117,8 +102,9 @@ impl<'a> Parser<'a> {
         self.text.as_bytes().get(self.at).copied()
     }
 
+    /// The first byte of what comes next.
     #[inline(always)]
-    fn peek_token(&mut self) -> Option<u8> {
+    pub fn peek_token(&mut self) -> Option<u8> {
         match self.peek()? {
             byte @ (b'"'..=b'.' | b'0'..) => Some(byte),
             _ => self.peek_past_space(),
@@ -154,6 +140,20 @@ impl<'a> Parser<'a> {
         found
     }
 
+    /// The next value, which is inside another.
+    #[inline(always)]
+    pub fn inner_value(&mut self) -> Result<Value<'a>> {
+        self.value(MAX_DEPTH - 1)
+    }
+
+    /// The text of the next value, which is inside another.
+    #[inline(always)]
+    pub(super) fn inner_text(&mut self) -> Result<&'a str> {
+        self.peek_token();
+        let start = self.at;
+        self.skip(MAX_DEPTH - 1).map(|()| &self.text[start..self.at])
+    }
+
     #[inline(always)]
     fn value(&mut self, depth: usize) -> Result<Value<'a>> {
         match self.peek_token() {
@@ -182,7 +182,6 @@ impl<'a> Parser<'a> {
     }
 
     fn object(&mut self, depth: usize) -> Result<Map<'a>> {
-        self.least_depth = self.least_depth.min(depth);
         // Pipelines mostly add to the top level, so leave room there.
         let capacity = if depth + 1 == MAX_DEPTH { 24 } else { 4 };
         let map = Map::with_capacity(self.arena, if self.is_followed_by(b'}') { 0 } else { capacity });
@@ -194,10 +193,34 @@ impl<'a> Parser<'a> {
     }
 
     fn array(&mut self, depth: usize) -> Result<List<'a>> {
-        self.least_depth = self.least_depth.min(depth);
         let list = List::with_capacity(self.arena, if self.is_followed_by(b']') { 0 } else { 2 });
         self.items(|parser| parser.value(depth).map(|item| list.push(item)))?;
         Ok(list)
+    }
+
+    /// Passes over the array that comes next, if it holds only finite decimals and arrays of them, in at most `levels`
+    /// levels and with no spaces. Otherwise it stays where it is. It takes commas on trust.
+    pub fn decimals(&mut self, levels: usize, found: &mut Vec<f64>) -> bool {
+        let (mut ahead, mut open) = (Self { ..*self }, 0);
+        loop {
+            match ahead.peek() {
+                Some(b',') => {}
+                Some(b'[') if open < levels => open += 1,
+                Some(b']') if open > 1 => open -= 1,
+                Some(b']') => break,
+                Some(b'-' | b'0'..=b'9') => match ahead.number() {
+                    Ok(Value::Double(number)) if number.is_finite() => {
+                        found.push(number);
+                        continue;
+                    }
+                    _ => return false,
+                },
+                _ => return false,
+            }
+            ahead.at += 1;
+        }
+        self.at = ahead.at + 1;
+        true
     }
 
     fn is_followed_by(&self, byte: u8) -> bool {
@@ -225,9 +248,9 @@ impl<'a> Parser<'a> {
         }
     }
 
-    /// `read_value` is called after each key and its colon.
+    /// Passes over the object that comes next. `read_value` is called after each key and its colon.
     #[inline(always)]
-    fn members(&mut self, mut read_value: impl FnMut(&mut Self, &'a str) -> Result<()>) -> Result<()> {
+    pub fn members(&mut self, mut read_value: impl FnMut(&mut Self, &'a str) -> Result<()>) -> Result<()> {
         self.at += 1;
         if self.eat(b'}') {
             return Ok(());
@@ -247,8 +270,9 @@ impl<'a> Parser<'a> {
         }
     }
 
+    /// Passes over the array that comes next.
     #[inline(always)]
-    fn items(&mut self, mut read_item: impl FnMut(&mut Self) -> Result<()>) -> Result<()> {
+    pub fn items(&mut self, mut read_item: impl FnMut(&mut Self) -> Result<()>) -> Result<()> {
         self.at += 1;
         if self.eat(b']') {
             return Ok(());

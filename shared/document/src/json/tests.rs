@@ -116,7 +116,7 @@ fn short_numbers_are_read_and_written_as_the_standard_library_does() {
 fn an_object_is_written_as_its_text_only_while_that_is_true() {
     const TEXT: &str = r#"{"a":1,"b":{"c":[2]}}"#;
     let arena = Arena::new();
-    let fresh = || parse_written(&arena, TEXT).unwrap().as_map().unwrap();
+    let fresh = || unread_object(&arena, TEXT).unwrap();
     let inner_list = |map| Map::get(map, "b").unwrap().as_map().unwrap().get("c").unwrap().as_list().unwrap();
     let cases: [(&dyn Fn(_), &str); 6] = [
         (&|_| {}, TEXT),
@@ -134,4 +134,24 @@ fn an_object_is_written_as_its_text_only_while_that_is_true() {
     let wrap = |inner, _| Value::List(List::collect(&arena, [inner]));
     let within = |lists| to_string((0..lists).fold(Value::Map(fresh()), wrap));
     assert!(within(MAX_DEPTH - 3).is_ok() && within(MAX_DEPTH - 2).is_err());
+}
+
+#[test]
+fn an_unread_object_is_written_exactly_as_deep_as_a_parsed_one() {
+    let arena = Arena::new();
+    let ring = vec!["[1.5,2.5]"; 400].join(",");
+    let tower = format!("{}{}", "[".repeat(40), "]".repeat(40));
+    let wrap = |inner, _| Value::List(List::collect(&arena, [inner]));
+    for inside in [format!("[[{ring}]]"), format!("[[],{tower},{tower}]"), format!(r#"["],[",{{"a":{tower}}}]"#), tower]
+    {
+        let text = arena.str(&format!(r#"{{"":{inside}}}"#));
+        for lists in 0..=MAX_DEPTH {
+            let objects = [Value::Map(unread_object(&arena, text).unwrap()), parse(&arena, text).unwrap()];
+            let [unread, parsed] = objects.map(|object| to_string((0..lists).fold(object, wrap)).ok());
+            assert_eq!(unread, parsed, "{lists} lists around {text}");
+        }
+    }
+    let polygon = unread_object(&arena, arena.str(&format!(r#"{{"rings":[[{ring}]]}}"#))).unwrap();
+    to_string(Value::Map(polygon)).unwrap();
+    assert!(polygon.unread_text().is_some(), "a long list is no reason to read it");
 }

@@ -77,7 +77,7 @@ fn write_within(out: &mut Vec<u8>, value: Value<'_>, depth: usize, limit: usize)
             }
             out.push(b']');
         }
-        Value::Map(map) if let Some(written) = map.written().filter(|written| written.levels <= depth) => {
+        Value::Map(map) if let Some(written) = map.written().filter(|written| written.nests_within(depth)) => {
             out.extend_from_slice(written.text.as_bytes());
         }
         Value::Map(map) => {

@@ -4,6 +4,8 @@
 //! can only lie in the shapes of its own cell at each level. An area is searched from the root down, along signposts
 //! that lead to each cell that has shapes.
 
+use sluicer_mapping::Position;
+
 use super::shape::{Bounds, TOLERANCE};
 use crate::block::Margins;
 use crate::{LEVEL_BITS, level_for};
@@ -58,6 +60,11 @@ impl Extent {
         // A whole turn is added so that the cast rounds down.
         let step = |degrees: f64| ((degrees + 540.0) * (COLUMNS as f64 / 360.0)) as i64 - COLUMNS;
         Self { west: step(bounds.west), south: step(bounds.south), east: step(bounds.east), north: step(bounds.north) }
+    }
+
+    #[inline]
+    pub fn at(point: Position) -> Self {
+        Self::of(Bounds::at(point))
     }
 
     /// The cells that a shape with these bounds is filed under.

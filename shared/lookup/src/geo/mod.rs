@@ -7,4 +7,4 @@ mod shape;
 pub(crate) use grid::{Cell, Extent};
 pub use relate::Relation;
 pub use shape::Figure;
-pub(crate) use shape::Geometry;
+pub(crate) use shape::{Geometry, single_point};

@@ -44,6 +44,13 @@ impl Relation {
     }
 }
 
+impl Geometry<'_> {
+    #[inline]
+    pub fn has(self, [lon, lat]: Position) -> bool {
+        self.parts().any(|part| TURNS.iter().any(|turn| has(part, [lon + turn, lat])))
+    }
+}
+
 #[inline]
 fn meet(one: Part<'_>, other: Part<'_>) -> bool {
     TURNS.into_iter().any(|turn| one.bounds.overlap(other.bounds, turn) && meet_at(one, other, turn))
@@ -67,9 +74,7 @@ fn edges_near(part: Part<'_>, turn: f64, bounds: Bounds) -> impl Iterator<Item =
 /// The edges of both, cut wherever they meet, divide the ground into patches that are wholly covered or wholly not.
 /// Each patch lies beside some piece of an edge, so it is enough to sample there.
 fn covers_part(outer: Geometry<'_>, part: Part<'_>) -> bool {
-    let is_covered =
-        |[lon, lat]: Position| outer.parts().any(|own| TURNS.iter().any(|turn| has(own, [lon + turn, lat])));
-    if !part.edges(0.0).all(|[from, to]| is_covered(from) && (part.is_area || is_covered(to))) {
+    if !part.edges(0.0).all(|[from, to]| outer.has(from) && (part.is_area || outer.has(to))) {
         return false;
     }
     if part.bounds.is_point() {
@@ -80,7 +85,7 @@ fn covers_part(outer: Geometry<'_>, part: Part<'_>) -> bool {
     edges.extend(
         outer.parts().flat_map(|own| TURNS.into_iter().flat_map(move |turn| edges_near(own, turn, part.bounds))),
     );
-    let is_gap = |position| has(part, position) && !is_covered(position);
+    let is_gap = |position| has(part, position) && !outer.has(position);
     edges[..if part.is_area { edges.len() } else { own_edges }].iter().all(|&edge| {
         let [[x1, y1], [x2, y2]] = edge;
         let mut stops: Vec<f64> = edges.iter().flat_map(|other| cuts(edge, *other)).chain([0.0, 1.0]).collect();
@@ -99,7 +104,7 @@ fn covers_part(outer: Geometry<'_>, part: Part<'_>) -> bool {
 fn has(part: Part<'_>, position: Position) -> bool {
     let [x, y] = position;
     let crosses_ray = |[[x1, y1], [x2, y2]]: &Edge| (*y1 > y) != (*y2 > y) && x < x1 + (y - y1) / (y2 - y1) * (x2 - x1);
-    part.bounds.overlap(Bounds { west: x, south: y, east: x, north: y }, 0.0)
+    part.bounds.overlap(Bounds::at(position), 0.0)
         && ((part.is_area && part.edges(0.0).filter(crosses_ray).count() % 2 == 1)
             || part.edges(0.0).any(|edge| place_on(edge, position).is_some()))
 }

@@ -31,7 +31,6 @@ impl Figure {
     /// Reads a point, a shape, or a list of them. A row's shapes are read as its `field` reads them.
     pub(crate) fn read<'a>(arena: &'a Arena, value: Value<'a>, field: Option<&Field>) -> Result<Self> {
         let mut figure = Self::default();
-        let is_position = |list: List<'_>| list.get(0).and_then(Value::as_f64).is_some();
         for_each_item(value, &is_position, &mut |item| {
             if !is_shape(item) {
                 return GeoPoint::from_value(item)?.validate().map(|point| figure.add_point(point));
@@ -82,6 +81,20 @@ impl Figure {
     }
 }
 
+/// `None` for all that needs a [`Figure`], and for what is not valid.
+#[inline]
+pub(crate) fn single_point(value: Value<'_>) -> Option<Position> {
+    if is_shape(value) || value.is_null() || value.as_list().is_some_and(|list| !is_position(list)) {
+        return None;
+    }
+    GeoPoint::from_value(value).and_then(GeoPoint::validate).ok().map(|GeoPoint { lat, lon }| [lon, lat])
+}
+
+#[inline]
+fn is_position(list: List<'_>) -> bool {
+    list.get(0).and_then(Value::as_f64).is_some()
+}
+
 /// GeoJSON or WKT, and not one of the other forms of a point.
 fn is_shape(value: Value<'_>) -> bool {
     match value {
@@ -100,6 +113,11 @@ pub(crate) struct Bounds {
 }
 
 impl Bounds {
+    #[inline]
+    pub fn at([lon, lat]: Position) -> Self {
+        Self { west: lon, south: lat, east: lon, north: lat }
+    }
+
     pub fn around(positions: impl IntoIterator<Item = Position>) -> Self {
         let nothing = Self { west: f64::MAX, south: f64::MAX, east: f64::MIN, north: f64::MIN };
         positions.into_iter().fold(nothing, |Self { west, south, east, north }, [lon, lat]| Self {

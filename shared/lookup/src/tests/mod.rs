@@ -72,6 +72,7 @@ impl Table {
         let arena = Arena::new();
         let values: Vec<_> = values.iter().map(|value| Value::from_serde(&arena, value)).collect();
         let question = Question { values: &values, max_matches, relation };
+        self.schema.load_ahead(&self.layout, &self.blocks, [(&arena, &values[..])]);
         let hits = self.schema.find(&self.layout, |number| Ok(&self.blocks[number as usize]), &arena, &question)?;
         hits.iter().map(|hit| Ok(rank(hit.row()?))).collect()
     }

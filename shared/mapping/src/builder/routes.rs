@@ -59,6 +59,13 @@ pub(super) struct Leaf {
     pub shortcut: Shortcut,
 }
 
+impl Leaf {
+    #[inline]
+    pub fn holds_points(&self) -> bool {
+        matches!(self.shortcut, Shortcut::None) && self.sinks[0].field.field_type == FieldType::GeoPoint
+    }
+}
+
 /// The values that need nothing but one push.
 #[derive(Clone, Copy)]
 pub(super) enum Shortcut {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use sluicer_document::json::Parser;
 use sluicer_document::{Arena, List, MAX_DEPTH, Map, Value};
 use sluicer_error::{Error, Result};
 
@@ -45,6 +46,9 @@ impl BatchBuilder {
 
 impl<'a> Walk<'_, 'a> {
     fn members(&mut self, object: usize, map: Map<'a>) -> Result<()> {
+        if let Some(mut parser) = map.unread_text() {
+            return self.unread_members(object, &mut parser);
+        }
         let mut key = self.batch.routes.objects[object].start;
         for (text, value) in map.fields(self.arena) {
             key = self.batch.routes.key_after(key, object, text);
@@ -64,6 +68,38 @@ impl<'a> Walk<'_, 'a> {
         }
     }
 
+    /// As [`Self::members`], but from text. Mapped objects and lists of plain values are not built.
+    fn unread_members(&mut self, object: usize, parser: &mut Parser<'a>) -> Result<()> {
+        let mut key = self.batch.routes.objects[object].start;
+        parser.members(|parser, text| {
+            key = self.batch.routes.key_after(key, object, text);
+            match (parser.peek_token(), self.batch.routes.target(key)) {
+                (Some(b'{'), Target::Object(inner)) => {
+                    self.deeper(|walk| walk.enter(inner).and_then(|()| walk.unread_members(inner, parser)))
+                }
+                (Some(b'['), Target::Leaf(leaf)) if self.take_decimals(leaf, parser) => Ok(()),
+                (Some(b'['), Target::Leaf(leaf)) if !self.batch.routes.leaves[leaf].holds_points() => {
+                    self.deeper(|walk| walk.unread_list(leaf, key, text, parser))
+                }
+                _ => self.member(key, text, parser.inner_value()?),
+            }
+        })
+    }
+
+    /// The shortcut for the coordinates of a shape. Returns false, having read nothing, for most other lists.
+    fn take_decimals(&mut self, leaf: usize, parser: &mut Parser<'a>) -> bool {
+        let Shortcut::Double(place) = self.batch.routes.leaves[leaf].shortcut else { return false };
+        self.batch.columns.push_doubles(place, |found| parser.decimals(MAX_DEPTH - self.depth, found))
+    }
+
+    fn unread_list(&mut self, leaf: usize, key: usize, text: &'a str, parser: &mut Parser<'a>) -> Result<()> {
+        parser.items(|parser| match parser.peek_token() {
+            Some(b'[') => self.deeper(|walk| walk.unread_list(leaf, key, text, parser)),
+            _ => self.item(leaf, key, text, parser.inner_value()?),
+        })
+    }
+
+    #[inline]
     fn deeper(&mut self, step: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
         if self.depth == MAX_DEPTH {
             return Err(Error::invalid(
@@ -80,7 +116,7 @@ impl<'a> Walk<'_, 'a> {
     #[inline(never)]
     fn other_member(&mut self, target: Target, key: usize, text: &'a str, value: Value<'a>) -> Result<()> {
         match (target, value) {
-            (Target::Object(object), Value::Map(map)) => self.object(object, map),
+            (Target::Object(object), Value::Map(map)) => self.enter(object).and_then(|()| self.members(object, map)),
             (Target::Object(_), Value::Null) => Ok(()),
             (Target::Object(_), Value::List(list)) => list.iter().try_for_each(|item| self.member(key, text, item)),
             (Target::Dotted(dot), _) => {
@@ -103,7 +139,8 @@ impl<'a> Walk<'_, 'a> {
         }
     }
 
-    fn object(&mut self, object: usize, map: Map<'a>) -> Result<()> {
+    #[inline]
+    fn enter(&mut self, object: usize) -> Result<()> {
         let route = &self.batch.routes.objects[object];
         // A copy joins the child that it comes from.
         if let Some(scope) = route.scope.filter(|_| route.is_nested)
@@ -111,7 +148,7 @@ impl<'a> Walk<'_, 'a> {
         {
             self.batch.columns.open_child(scope).map_err(failed_to_parse)?;
         }
-        self.members(object, map)
+        Ok(())
     }
 
     /// Finds where a key leads, and maps it if need be. `None` if this value does not settle it.
@@ -187,22 +224,20 @@ impl<'a> Walk<'_, 'a> {
     }
 
     fn leaf_list(&mut self, leaf: usize, key: usize, text: &'a str, list: List<'a>) -> Result<()> {
-        let route = &self.batch.routes.leaves[leaf];
-        let is_point =
-            matches!(route.shortcut, Shortcut::None) && route.sinks[0].field.field_type == FieldType::GeoPoint;
-        if is_point && list.get(0).and_then(Value::as_f64).is_some() {
+        if self.batch.routes.leaves[leaf].holds_points() && list.get(0).and_then(Value::as_f64).is_some() {
             return self.any_leaf(leaf, Value::List(list));
         }
-        for item in list.iter() {
-            if !self.take_shortcut(leaf, item) {
-                self.member(key, text, item)?;
-            }
-        }
-        Ok(())
+        list.iter().try_for_each(|item| self.item(leaf, key, text, item))
+    }
+
+    #[inline(always)]
+    fn item(&mut self, leaf: usize, key: usize, text: &'a str, item: Value<'a>) -> Result<()> {
+        if self.take_shortcut(leaf, item) { Ok(()) } else { self.member(key, text, item) }
     }
 
     /// Returns false if the value needs more than one push.
-    #[inline(always)]
+    // Unoptimised, it would add many kilobytes to each level of the recursion.
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn take_shortcut(&mut self, leaf: usize, value: Value<'a>) -> bool {
         let columns = &mut self.batch.columns;
         match (value, self.batch.routes.leaves[leaf].shortcut) {

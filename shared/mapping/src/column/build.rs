@@ -63,6 +63,18 @@ impl ColumnBuilder {
         self.rows.push(row as u32);
     }
 
+    /// Adds what `fill` appends, or nothing if it returns false.
+    #[inline]
+    pub(crate) fn push_doubles(&mut self, row: usize, fill: impl FnOnce(&mut Vec<f64>) -> bool) -> bool {
+        let Data::Double(numbers) = &mut self.data else { return false };
+        let is_filled = fill(numbers);
+        match is_filled {
+            true => self.rows.resize(numbers.len(), row as u32),
+            false => numbers.truncate(self.rows.len()),
+        }
+        is_filled
+    }
+
     /// Makes room for `times` as much again as it holds.
     pub(crate) fn reserve_times(&mut self, times: usize) {
         let values = self.rows.len() * times;

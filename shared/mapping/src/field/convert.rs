@@ -255,10 +255,9 @@ pub(super) fn boolean(value: Value<'_>) -> Result<bool> {
 }
 
 pub(super) fn address(text: &str) -> Result<u128> {
-    let without_zone = text.split_once('%').filter(|(address, _)| address.contains(':')).map_or(text, |parts| parts.0);
-    let address =
-        without_zone.parse().map_err(|_| Error::illegal_argument(format!("'{text}' is not an IP string literal.")));
-    address.map(address_bits)
+    let without_zone = || text.split_once('%').filter(|(address, _)| address.contains(':'))?.0.parse().ok();
+    let address = text.parse().ok().or_else(without_zone).map(address_bits);
+    address.ok_or_else(|| Error::illegal_argument(format!("'{text}' is not an IP string literal.")))
 }
 
 pub fn address_bits(address: IpAddr) -> u128 {

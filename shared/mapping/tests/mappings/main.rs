@@ -3,6 +3,7 @@
 mod definitions;
 mod dynamic;
 mod layout;
+mod unread;
 mod values;
 
 use std::sync::Arc;

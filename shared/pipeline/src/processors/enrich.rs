@@ -1,6 +1,5 @@
 use sluicer_document::json;
 use sluicer_error::Kind;
-use smallvec::SmallVec;
 
 use super::prelude::*;
 use crate::Lookup;
@@ -84,35 +83,39 @@ fn build(config: &mut Config) -> Result<Box<dyn Processor>> {
 
 impl Processor for Enrich {
     fn run<'a>(&'a self, document: &Document<'a>, run: &mut Run<'a>) -> Flow<'a> {
-        let mut values = SmallVec::<[Value; 4]>::new();
-        for field in &self.fields {
-            let path = field.path(document)?;
-            values.push(if self.ignore_missing {
-                document.get(path).unwrap_or_default()
-            } else {
-                document.require(path)?
-            });
-        }
-        let target = self.target.path(document)?;
-        if values.iter().any(|value| value.is_null()) || (!self.replace && document.get(target).is_some()) {
-            return Ok(());
-        }
-        let (max_matches, shape_relation) = (self.max_matches, self.shape_relation);
-        let request = Lookup { policy: &self.policy, values: &values, max_matches, shape_relation };
-        let rows = match run.runtime.lookup(document.arena, &request) {
+        let request = if run.next_request.is_some() { run.next_request.take() } else { self.request(document)? };
+        let Some(request) = request else { return Ok(()) };
+        let rows = match run.runtime.lookup(&request) {
             Ok(rows) => rows.ok_or(Stop::NeedsLookup)?,
             Err(error) if error.kind() == Kind::Invalid => return Err(error.into()),
             Err(error) => return Err(Stop::Aborted(error)),
         };
-        let parse = |row| json::parse_written(document.arena, row);
-        match rows.as_slice() {
-            [] => Ok(()),
-            [first, ..] if max_matches == 1 => document.set(target, parse(first)?),
+        let object = |row| json::unread_object(document.arena, row).map(Value::Map);
+        let value = match rows {
+            [] => return Ok(()),
+            [first, ..] if self.max_matches == 1 => object(first)?,
             _ => {
                 let list = List::with_capacity(document.arena, rows.len());
-                rows.iter().take(max_matches).try_for_each(|row| parse(row).map(|row| list.push(row)))?;
-                document.set(target, Value::List(list))
+                rows.iter().take(self.max_matches).try_for_each(|row| object(row).map(|row| list.push(row)))?;
+                Value::List(list)
             }
+        };
+        document.set(self.target.path(document)?, value)
+    }
+
+    fn request<'a>(&'a self, document: &Document<'a>) -> Flow<'a, Option<Lookup<'a>>> {
+        let Self { max_matches, shape_relation, .. } = *self;
+        let arena = document.arena;
+        let values = arena.bump().alloc_slice_fill_copy(self.fields.len(), Value::Null);
+        for (value, field) in values.iter_mut().zip(&self.fields) {
+            let path = field.path(document)?;
+            *value =
+                if self.ignore_missing { document.get(path).unwrap_or_default() } else { document.require(path)? };
         }
+        let target = self.target.path(document)?;
+        if values.iter().any(|value| value.is_null()) || (!self.replace && document.get(target).is_some()) {
+            return Ok(None);
+        }
+        Ok(Some(Lookup { arena, policy: &self.policy, values, max_matches, shape_relation }))
     }
 }

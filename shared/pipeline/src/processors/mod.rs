@@ -45,10 +45,10 @@ mod user_agent;
 
 use sluicer_error::{Error, Result};
 
-use crate::Document;
 use crate::config::Config;
 use crate::flow::Flow;
 use crate::runner::Run;
+use crate::{Document, Lookup};
 
 pub(crate) const REGISTRY: &[Spec] = &[
     append::SPEC,
@@ -99,6 +99,11 @@ const UNSUPPORTED: [&str; 5] = ["attachment", "circle", "geo_grid", "inference",
 
 pub(crate) trait Processor: Send + Sync {
     fn run<'a>(&'a self, document: &Document<'a>, run: &mut Run<'a>) -> Flow<'a>;
+
+    /// What [`Self::run`] would look up, if anything.
+    fn request<'a>(&'a self, _document: &Document<'a>) -> Flow<'a, Option<Lookup<'a>>> {
+        Ok(None)
+    }
 }
 
 #[cfg_attr(not(test), expect(dead_code, reason = "a test generates the reference page and runs the examples"))]

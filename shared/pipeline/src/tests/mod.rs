@@ -2,6 +2,7 @@
 
 mod databases;
 mod paths;
+mod paused;
 mod reference;
 mod runner;
 mod simulate;
@@ -28,6 +29,7 @@ pub(crate) struct Host {
     pipelines: HashMap<String, Pipeline>,
     folder: Option<PathBuf>,
     tables_are_unloaded: Cell<bool>,
+    looked_ahead: Cell<usize>,
 }
 
 impl Definitions for Host {
@@ -50,17 +52,26 @@ impl Runtime for Host {
         self.pipelines.get(name)
     }
 
-    fn lookup<'a>(&'a self, arena: &'a Arena, request: &Lookup<'_, 'a>) -> Result<Option<Rows<'a>>> {
-        let rows = match (request.policy, request.values) {
-            ("pairs", [left, right]) => Rows::from_iter([arena.display(format_args!(r#"{{"key":"{left}/{right}"}}"#))]),
-            ("users", [key]) => {
-                let keys = key.as_list().map_or(vec![*key], |list| list.iter().collect());
-                USERS.iter().filter(|(id, _)| keys.contains(&Value::integer(*id))).map(|(_, row)| *row).collect()
-            }
-            _ => return Err(Error::unavailable("the table is away")),
-        };
+    fn lookup<'a>(&'a self, request: &Lookup<'a>) -> Result<Option<Rows<'a>>> {
+        let rows = rows_for(request)?;
         Ok((!self.tables_are_unloaded.get()).then_some(rows))
     }
+
+    fn look_ahead(&self, requests: &[&Lookup<'_>]) {
+        self.looked_ahead.set(self.looked_ahead.get() + requests.len());
+    }
+}
+
+fn rows_for<'a>(request: &Lookup<'a>) -> Result<Rows<'a>> {
+    let rows: Vec<_> = match (request.policy, request.values) {
+        ("pairs", [left, right]) => vec![request.arena.display(format_args!(r#"{{"key":"{left}/{right}"}}"#))],
+        ("users", [key]) => {
+            let keys = key.as_list().map_or(vec![*key], |list| list.iter().collect());
+            USERS.iter().filter(|(id, _)| keys.contains(&Value::integer(*id))).map(|(_, row)| *row).collect()
+        }
+        _ => return Err(Error::unavailable("the table is away")),
+    };
+    Ok(request.arena.bump().alloc_slice_copy(&rows))
 }
 
 impl Host {
@@ -72,19 +83,28 @@ impl Host {
     /// Gives the source with the metadata that has changed, a list of those for a split, or null for a drop.
     fn run(&self, id: &str, source: &Json) -> Result<Json> {
         let arena = Arena::new();
-        let root = Value::from_serde(&arena, source).as_map().unwrap();
-        let mut document = Document::new(&arena, root, Metadata { index: INDEX, ..Metadata::default() }, NOW);
-        Ok(match self.pipelines[id].run(&mut document, self)? {
-            Outcome::Keep | Outcome::Rerouted => show(&document),
-            Outcome::Dropped => Json::Null,
-            Outcome::NeedsLookup => json!("needs a lookup"),
-            Outcome::Split(parts) => parts.iter().map(|part| show(&part.document)).collect(),
-        })
+        let mut document = document(&arena, source);
+        let outcome = self.pipelines[id].run(&mut document, self)?;
+        Ok(show_outcome(&document, outcome))
     }
 
     pub(crate) fn apply(mut self, processors: Json, source: &Json) -> Result<Json> {
         self.pipelines.insert("main".into(), Pipeline::compile("main", &json!({"processors": processors}), &self)?);
         self.run("main", source)
+    }
+}
+
+fn document<'a>(arena: &'a Arena, source: &'a Json) -> Document<'a> {
+    let root = Value::from_serde(arena, source).as_map().unwrap();
+    Document::new(arena, root, Metadata { index: INDEX, ..Metadata::default() }, NOW)
+}
+
+fn show_outcome(document: &Document<'_>, outcome: Outcome<'_>) -> Json {
+    match outcome {
+        Outcome::Keep | Outcome::Rerouted => show(document),
+        Outcome::Dropped => Json::Null,
+        Outcome::NeedsLookup => json!("needs a lookup"),
+        Outcome::Split(parts) => parts.iter().map(|part| show(&part.document)).collect(),
     }
 }
 

@@ -18,7 +18,7 @@ use sluicer_document::{Arena, Map, Value, json, same_key};
 use sluicer_error::{Error, Result};
 
 use crate::batch::record_batch;
-use crate::column::narrow_offsets;
+use crate::column::{load_room, narrow_offsets};
 use crate::mapping::Change;
 use crate::{ColumnBuilder, Growth, ID, Kind, Mapping, ROUTING, SOURCE, Stored};
 use columns::Columns;
@@ -140,6 +140,7 @@ impl BatchBuilder {
         if let Some(routing) = row.routing {
             self.routings.push(start.rows, &Stored::Text(routing.into()));
         }
+        load_room(&self.sources, self.sources.len() - self.source_offsets[start.rows]);
         self.source_offsets.push(self.sources.len());
         self.shards.push(row.shard);
         if self.shards.len() == SAMPLE_ROWS {

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanBufferBuilder, FixedSizeBinaryArray, Float64Array, Int64Array, StringArray};
 use arrow::buffer::{Buffer, NullBuffer, OffsetBuffer};
+use prefetch_index::prefetch_index;
 use sluicer_error::{Error, Result};
 
 use crate::batch::list_array;
@@ -50,17 +51,18 @@ impl ColumnBuilder {
     #[inline(always)]
     pub fn push(&mut self, row: usize, value: &Stored<'_>) {
         match (&mut self.data, value) {
-            (Data::Long(numbers), Stored::Long(number)) => numbers.push(*number),
-            (Data::Double(numbers), Stored::Double(number)) => numbers.push(*number),
+            (Data::Long(numbers), Stored::Long(number)) => append(numbers, *number),
+            (Data::Double(numbers), Stored::Double(number)) => append(numbers, *number),
             (Data::Text { offsets, bytes }, Stored::Text(text)) => {
                 bytes.extend_from_slice(text.as_bytes());
-                offsets.push(bytes.len());
+                load_room(bytes, text.len());
+                append(offsets, bytes.len());
             }
             (Data::Ip(addresses), Stored::Ip(address)) => addresses.push(address.to_be_bytes()),
             (Data::Range(ranges), Stored::Range(low, high)) => ranges.push([low.to_be_bytes(), high.to_be_bytes()]),
             _ => unreachable!("a column is only given values of its own kind"),
         }
-        self.rows.push(row as u32);
+        append(&mut self.rows, row as u32);
     }
 
     /// Adds what `fill` appends, or nothing if it returns false.
@@ -72,6 +74,8 @@ impl ColumnBuilder {
             true => self.rows.resize(numbers.len(), row as u32),
             false => numbers.truncate(self.rows.len()),
         }
+        load_room(numbers, 16);
+        load_room(&self.rows, 16);
         is_filled
     }
 
@@ -254,6 +258,25 @@ impl Data {
             Self::Range(ranges) => wide(32, ranges.into_flattened().into_flattened(), valid),
         })
     }
+}
+
+/// Starts to load the memory behind a buffer's end, for `count` more items. A batch fills more buffers at once than the
+/// processor follows by itself.
+#[inline(always)]
+pub(crate) fn load_room<T>(buffer: &[T], count: usize) {
+    const LINE_BYTES: usize = 64;
+    const MOST_LINES: usize = 32;
+    let per_line = LINE_BYTES / size_of::<T>();
+    for line in 0..(count / per_line + 1).min(MOST_LINES) {
+        prefetch_index(buffer, buffer.len() + (line + 1) * per_line);
+    }
+}
+
+/// Pushes, and prepares for the next.
+#[inline(always)]
+fn append<T>(buffer: &mut Vec<T>, item: T) {
+    buffer.push(item);
+    load_room(buffer, 1);
 }
 
 pub(crate) fn narrow_offsets(offsets: &[usize]) -> Result<OffsetBuffer<i32>> {

@@ -16,7 +16,7 @@ use arrow::datatypes::{DataType, Float64Type, Int32Type, Int64Type};
 use sluicer_error::{Error, Result};
 
 pub use build::ColumnBuilder;
-pub(crate) use build::narrow_offsets;
+pub(crate) use build::{load_room, narrow_offsets};
 pub use nested::Children;
 
 use crate::field::{FLATTENED_SEPARATOR, is_longer};

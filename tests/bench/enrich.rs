@@ -95,9 +95,11 @@ fn cost(documents: usize) {
     }
 
     let mut times = vec![Vec::new(); pipelines.len()];
-    for round in 0..ROUNDS {
-        // Each round starts with another pipeline, so that none always inherits the same one's memory and files.
-        for (place, pipeline) in pipelines.iter().enumerate().cycle().skip(round).take(pipelines.len()) {
+    let mut order: Vec<_> = pipelines.iter().enumerate().collect();
+    for _ in 0..ROUNDS {
+        // No pipeline may always inherit the same one's memory and files.
+        order.shuffle(&mut random);
+        for &(place, pipeline) in &order {
             logs.entry = Some(pipeline.into());
             times[place].push(time(&server, &logs, "logs", || send(&server, "logs", &bodies)).elapsed);
             let enriched = rest.ok("GET", "/logs/_count?q=_exists_:customer.name", "")["count"].as_u64();

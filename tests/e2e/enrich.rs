@@ -194,7 +194,9 @@ fn each_document_of_a_bulk_request_has_its_own_rows_and_its_own_fate() {
     for (kind, match_field, key) in kinds {
         create(rest, kind, json!({kind: {"indices": "rows", "match_field": match_field, "enrich_fields": ["name"]}}));
         let enrich = json!({"enrich": {"policy_name": kind, "field": "key", "target_field": "row"}});
-        let processors = json!([{"drop": {"if": "ctx.unwanted == true"}}, enrich]);
+        // A group ends early with a document that takes much memory, before its lookup or after it.
+        let greedy = json!({"script": {"source": "def room = new int[400000]", "if": "ctx.row?.name == 'row 20'"}});
+        let processors = json!([{"drop": {"if": "ctx.unwanted == true"}}, enrich, greedy]);
         rest.ok("PUT", &format!("/_ingest/pipeline/{kind}"), json!({"processors": processors}));
         // The second half overwrites the first, where it is stored at all.
         let (mut body, mut statuses, mut stored) = (String::new(), Vec::new(), BTreeMap::new());

@@ -15,10 +15,13 @@ use crate::{Layout, Schema, Terms};
 /// The best entries of a term mostly settle a lookup.
 const ENTRIES_AHEAD: usize = 2;
 
+/// Reading a key may copy it into its document's arena, where that counts against a limit.
+const LONGEST_TEXT: usize = 1024;
+
 type Probes = SmallVec<[(u64, Margins); 64]>;
 
 impl Schema {
-    /// Only a hint, which changes no result. It passes over keys that have lists or shapes, or that are not valid.
+    /// Only a hint, which changes no result. It passes over keys with lists, shapes or long texts, and invalid ones.
     #[inline]
     pub fn load_ahead<'q, 'a: 'q>(
         &self,
@@ -40,8 +43,10 @@ impl Schema {
     #[inline]
     fn add_probes<'a>(&self, layout: &Layout, arena: &'a Arena, values: &[Value<'a>], out: &mut Probes) -> Option<()> {
         let (&last, others) = values.split_last().filter(|_| values.len() == self.fields.len())?;
-        let is_list = |value: &Value<'_>| value.as_list().is_some();
-        if others.iter().any(is_list) || (is_list(&last) && !matches!(self.place, Place::Geo(_))) {
+        let is_large = |value: &Value<'_>| {
+            value.as_list().is_some() || value.as_str().is_some_and(|text| text.len() > LONGEST_TEXT)
+        };
+        if others.iter().any(is_large) || (is_large(&last) && !matches!(self.place, Place::Geo(_))) {
             return None;
         }
         let terms = Terms::of(self.keys(arena, values).ok()?.first()?);

@@ -115,16 +115,23 @@ struct Search<'l, R, B> {
 impl<R: Fn(u32) -> Result<B>, B: AsRef<[u8]> + Clone> Search<'_, R, B> {
     fn ranges_around(&mut self, ranges: &Ranges, key: &[u8], point: u128) -> Result<()> {
         let (terms, mut levels) = (Terms::of(key), self.layout.levels().peekable());
-        while levels.peek().is_some_and(|level| self.bar().is_none_or(|(width, _)| width >= ranges.least_width(*level)))
-        {
+        while levels.peek().is_some_and(|level| self.could_gain_from(ranges, *level)) {
             let next: [_; LEVELS_AT_ONCE] =
-                std::array::from_fn(|_| levels.next().map(|level| terms.around_number(level, point)));
-            for opened in next.map(|term| term.map(|term| (term, self.block_of(term)))) {
-                let Some((term, block)) = opened else { break };
+                std::array::from_fn(|_| levels.next().map(|level| (level, terms.around_number(level, point))));
+            for opened in next.map(|next| next.map(|(level, term)| (level, term, self.block_of(term)))) {
+                let Some((_, term, block)) = opened.filter(|(level, ..)| self.could_gain_from(ranges, *level)) else {
+                    return Ok(());
+                };
                 self.look_in(&block?, term, Margins::WIDEST, key, &|place| range::contains(place, point));
             }
         }
         Ok(())
+    }
+
+    /// Whether a range at this level or above could be among the best.
+    #[inline]
+    fn could_gain_from(&self, ranges: &Ranges, level: u32) -> bool {
+        self.bar().is_none_or(|(width, _)| width >= ranges.least_width(level))
     }
 
     fn shapes(&mut self, key: &[u8], asked: Geometry<'_>, relation: Relation) -> Result<()> {

@@ -14,7 +14,7 @@ use crate::{Document, Outcome, Pipeline, Runtime, metadata};
 /// with no other's in between, and each part of a split document runs to its end before the next part starts.
 const NOT_BEFORE_A_PAUSE: [&str; 3] = ["enrich", "pipeline", "unnest"];
 
-/// Dropping it leaves no trace in the pipeline's counts.
+/// If it is dropped, only its time counts in the pipeline's statistics.
 pub struct Paused<'a> {
     pub pipeline: &'a Pipeline,
     pub document: Document<'a>,

@@ -21,8 +21,8 @@ use crate::pipelines::Runner;
 const TABLE_GROUP: usize = 1024;
 /// How many documents wait for memory together in their first lookup.
 const LOOKUP_GROUP: usize = 16;
-/// A group ends early once it has taken this much memory. That also bounds the memory limit of a table's documents,
-/// which grows with the arena that they start in.
+/// A group ends early once it has taken this much memory, before a pause or after it. That also bounds the memory limit
+/// of a table's documents, which grows with the arena that they start in.
 const GROUP_BYTES: usize = 4 << 20;
 
 pub struct Pass<'p> {
@@ -44,18 +44,22 @@ impl<'p> Pass<'p> {
             let (index, requested) = way(&left[0]);
             let target = self.targets.get(index).ok();
             let first = target.as_ref().and_then(|target| runner.pipelines.get(target.first_pipeline(requested)?).ok());
+            let mut width = LOOKUP_GROUP;
             while !left.is_empty() {
-                arenas[0].reset();
                 let taken = match (&target, first) {
                     (Some(target), _) if target.is_table => {
                         self.in_one_arena(&arenas[0], &left[..left.len().min(TABLE_GROUP)], &mut waiting)
                     }
                     (Some(target), Some(first)) if first.pauses() && left.len() > 1 => {
-                        arenas[1..].iter_mut().for_each(Arena::reset);
-                        self.side_by_side(&arenas, left, target, first, &mut waiting)
+                        let taken = self.side_by_side(&arenas[..width], left, target, first, &mut waiting);
+                        arenas[1..width].iter_mut().for_each(Arena::reset);
+                        // A group that ends early has wasted work, so the next is hardly larger than what was done.
+                        width = LOOKUP_GROUP.min(taken + 1);
+                        taken
                     }
                     _ => self.in_one_arena(&arenas[0], &left[..1], &mut waiting),
                 };
+                arenas[0].reset();
                 left = &left[taken..];
             }
         }
@@ -98,14 +102,14 @@ impl<'p> Pass<'p> {
             }
         }
         Paused::look_ahead(runs.iter().flatten(), self.runner);
-        let mut taken = 0;
+        let (mut taken, mut growth) = (0, 0);
         for ((arena, &number), paused) in arenas.iter().zip(numbers).zip(&mut runs) {
             let (mut inputs, before) = (Vec::new(), arena.allocated_bytes());
             self.operation(arena, batch.op(number), paused.as_mut(), &mut inputs, waiting);
             self.shape(&inputs, waiting);
-            taken += 1;
+            (taken, growth) = (taken + 1, growth + arena.allocated_bytes() - before);
             // The others start again in the next group, once this memory is free.
-            if arena.allocated_bytes() > before + GROUP_BYTES {
+            if growth > GROUP_BYTES {
                 break;
             }
         }

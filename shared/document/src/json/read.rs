@@ -199,7 +199,7 @@ impl<'a> Parser<'a> {
     }
 
     /// Passes over the array that comes next, if it holds only finite decimals and arrays of them, in at most `levels`
-    /// levels and with no spaces. Otherwise it stays where it is. It takes commas on trust.
+    /// levels and with no spaces. Otherwise it stays where it is, but `found` may have grown. It takes commas on trust.
     pub fn decimals(&mut self, levels: usize, found: &mut Vec<f64>) -> bool {
         let (mut ahead, mut open) = (Self { ..*self }, 0);
         loop {

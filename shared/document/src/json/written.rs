@@ -13,8 +13,8 @@ pub(crate) struct Written<'a> {
     is_inner: bool,
 }
 
-/// `text` must be an object that [`super::write`] made. That is not checked beyond its first byte, and other text
-/// reads as an empty object.
+/// `text` must be an object that [`super::write`] made. That is not checked beyond its first byte: other text
+/// would be written as it is, and read as an empty map.
 #[inline]
 pub fn unread_object<'a>(arena: &'a Arena, text: &'a str) -> Result<Map<'a>> {
     Written { arena, text, is_inner: false }.into_map()

@@ -186,7 +186,8 @@ fn each_document_of_a_bulk_request_has_its_own_rows_and_its_own_fate() {
         json!({"code": n, "span": {"gte": 10 * n, "lt": 10 * n + 10}, "zone": zone, "name": format!("row {n}")})
     };
     load(rest, "rows", (0..40).map(row));
-    let kinds: [(_, _, fn(i32) -> Value); 3] = [
+    type KeyOf = fn(i32) -> Value;
+    let kinds: [(_, _, KeyOf); 3] = [
         ("match", "code", |n| json!(n)),
         ("range", "span", |n| json!(10 * n + 3)),
         ("geo_match", "zone", |n| json!([f64::from(n) + 0.25, 0.5])),

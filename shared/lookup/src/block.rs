@@ -155,7 +155,7 @@ impl<'b> Block<'b> {
     /// The entries of a term whose margins surround `asked`, best first. Now and then another term's are among them.
     #[inline]
     pub fn entries_of(self, term: u64, asked: Margins) -> impl Iterator<Item = Entry<'b>> {
-        self.entry_bytes_of(term, asked).inspect(|bytes| load_ahead(bytes)).map_while(Entry::read)
+        self.entry_bytes_of(term, asked).map_while(Entry::read)
     }
 
     /// It touches only the slots.

@@ -7,13 +7,13 @@
 //! This crate keeps no blocks. The caller may have them in memory or on disk, and a change to a table is a few blocks
 //! that replace others.
 
-mod ahead;
 mod block;
 mod entries;
 mod geo;
 mod key;
 mod range;
 mod search;
+mod together;
 
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};

@@ -18,6 +18,7 @@ pub const MAX_MATCHES: usize = 128;
 /// How many levels of ranges have their blocks read together, although the first may settle the lookup.
 pub(crate) const LEVELS_AT_ONCE: usize = 4;
 
+#[derive(Clone, Copy)]
 pub struct Question<'q, 'a> {
     /// One for each field of the key. Any may be a list, and then any of its items may match.
     pub values: &'q [Value<'a>],
@@ -42,6 +43,11 @@ impl<B: AsRef<[u8]> + Clone> Hit<B> {
     fn new(order: Order, block: &B, row: &[u8]) -> Self {
         let start = row.as_ptr().addr() - block.as_ref().as_ptr().addr();
         Self { order, block: block.clone(), start, end: start + row.len() }
+    }
+
+    #[inline]
+    pub fn row_bytes(&self) -> usize {
+        self.end - self.start
     }
 
     /// The row's JSON.
@@ -73,7 +79,7 @@ impl Schema {
             return Err(Error::illegal_argument(reason));
         }
         let (keys, last) = (self.keys(arena, values)?, values[values.len() - 1]);
-        let mut search = Search { layout, read, max_matches, hits: Hits::new() };
+        let mut search = Search::new(layout, read, max_matches);
         match &self.place {
             Place::None => {
                 keys.iter().try_for_each(|key| search.probe(Terms::of(key).exact(), Margins::WIDEST, key, &|_| true))?
@@ -85,12 +91,12 @@ impl Schema {
                 })?;
                 check_combinations(keys.len(), points.len())?;
                 for key in &keys {
-                    points.iter().try_for_each(|point| search.ranges_around(ranges, key, *point))?;
+                    points.iter().try_for_each(|point| search.ranges_around(ranges, key, *point, layout.levels()))?;
                 }
             }
             Place::Geo(_) if let (Relation::Intersects, Some(point)) = (relation, single_point(last)) => {
                 let fits = |place: &[u8]| Geometry(place).has(point);
-                keys.iter().try_for_each(|key| search.shapes_around(Extent::at(point), key, &fits))?;
+                keys.iter().try_for_each(|key| search.shapes_around(Extent::at(point), key, layout.levels(), &fits))?;
             }
             Place::Geo(_) => {
                 let asked = Figure::read(arena, last, None)?;
@@ -105,17 +111,30 @@ impl Schema {
     }
 }
 
-struct Search<'l, R, B> {
+pub(crate) struct Search<'l, R, B> {
     layout: &'l Layout,
     read: R,
     max_matches: usize,
-    hits: Hits<B>,
+    pub hits: Hits<B>,
 }
 
-impl<R: Fn(u32) -> Result<B>, B: AsRef<[u8]> + Clone> Search<'_, R, B> {
-    fn ranges_around(&mut self, ranges: &Ranges, key: &[u8], point: u128) -> Result<()> {
-        let (terms, mut levels) = (Terms::of(key), self.layout.levels().peekable());
+impl<'l, R: Fn(u32) -> Result<B>, B: AsRef<[u8]> + Clone> Search<'l, R, B> {
+    #[inline]
+    pub fn new(layout: &'l Layout, read: R, max_matches: usize) -> Self {
+        Self { layout, read, max_matches, hits: Hits::new() }
+    }
+
+    #[inline]
+    pub fn ranges_around(
+        &mut self,
+        ranges: &Ranges,
+        key: &[u8],
+        point: u128,
+        levels: impl Iterator<Item = u32>,
+    ) -> Result<()> {
+        let mut levels = levels.peekable();
         while levels.peek().is_some_and(|level| self.could_gain_from(ranges, *level)) {
+            let terms = Terms::of(key);
             let next: [_; LEVELS_AT_ONCE] =
                 std::array::from_fn(|_| levels.next().map(|level| (level, terms.around_number(level, point))));
             for opened in next.map(|next| next.map(|(level, term)| (level, term, self.block_of(term)))) {
@@ -130,7 +149,7 @@ impl<R: Fn(u32) -> Result<B>, B: AsRef<[u8]> + Clone> Search<'_, R, B> {
 
     /// Whether a range at this level or above could be among the best.
     #[inline]
-    fn could_gain_from(&self, ranges: &Ranges, level: u32) -> bool {
+    pub fn could_gain_from(&self, ranges: &Ranges, level: u32) -> bool {
         self.bar().is_none_or(|(width, _)| width >= ranges.least_width(level))
     }
 
@@ -142,7 +161,7 @@ impl<R: Fn(u32) -> Result<B>, B: AsRef<[u8]> + Clone> Search<'_, R, B> {
         for part in asked.parts() {
             let extent = Extent::of(part.bounds);
             match part.bounds.is_point() {
-                true => self.shapes_around(extent, key, &fits)?,
+                true => self.shapes_around(extent, key, self.layout.levels(), &fits)?,
                 false => self.descend(Cell::ROOT, extent, key, &fits)?,
             }
         }
@@ -150,9 +169,14 @@ impl<R: Fn(u32) -> Result<B>, B: AsRef<[u8]> + Clone> Search<'_, R, B> {
     }
 
     #[inline]
-    fn shapes_around(&mut self, point: Extent, key: &[u8], fits: &impl Fn(&[u8]) -> bool) -> Result<()> {
-        let terms = Terms::of(key);
-        let mut probes = self.layout.levels().map(|level| terms.around_point(level, point));
+    pub fn shapes_around(
+        &mut self,
+        point: Extent,
+        key: &[u8],
+        levels: impl Iterator<Item = u32>,
+        fits: &impl Fn(&[u8]) -> bool,
+    ) -> Result<()> {
+        let mut probes = levels.map(|level| Terms::of(key).around_point(level, point));
         probes.try_for_each(|(term, margins)| self.probe(term, margins, key, fits))
     }
 
@@ -188,7 +212,20 @@ impl<R: Fn(u32) -> Result<B>, B: AsRef<[u8]> + Clone> Search<'_, R, B> {
 
     #[inline]
     fn look_in(&mut self, block: &B, term: u64, asked: Margins, key: &[u8], fits: &impl Fn(&[u8]) -> bool) {
-        for entry in Block::new(block.as_ref()).entries_of(term, asked) {
+        let entries = Block::new(block.as_ref()).entry_bytes_of(term, asked);
+        self.offer_each(block, entries.inspect(|bytes| load_ahead(bytes)), key, fits);
+    }
+
+    /// The entries lie in `block`, and come best first.
+    #[inline]
+    pub fn offer_each<'e>(
+        &mut self,
+        block: &B,
+        entries: impl Iterator<Item = &'e [u8]>,
+        key: &[u8],
+        fits: &impl Fn(&[u8]) -> bool,
+    ) {
+        for entry in entries.map_while(Entry::read) {
             if !self.offer(block, entry, key, fits) {
                 break;
             }
@@ -196,7 +233,7 @@ impl<R: Fn(u32) -> Result<B>, B: AsRef<[u8]> + Clone> Search<'_, R, B> {
     }
 
     #[inline]
-    fn read_shared_rows(&mut self) -> Result<()> {
+    pub fn read_shared_rows(&mut self) -> Result<()> {
         for hit in self.hits.iter_mut().filter(|hit| hit.start == hit.end) {
             let (term, Reverse(rank)) = (Terms::row(hit.order.1.0), hit.order.1);
             let block = (self.read)(self.layout.block_of(term))?;

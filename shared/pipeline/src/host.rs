@@ -1,5 +1,6 @@
 //! What a pipeline needs from the service that runs it.
 
+use std::cell::Cell;
 use std::path::Path;
 
 use sluicer_document::{Arena, Value};
@@ -38,7 +39,7 @@ pub trait Runtime {
     /// unenriched because a table was away.
     fn lookup<'a>(&'a self, request: &Lookup<'a>) -> Result<Option<Rows<'a>>>;
 
-    /// A hint that these requests, all to one policy, are about to come.
+    /// Says that these requests, all to one policy, are about to come. The runtime may answer them now, in `found`.
     fn look_ahead(&self, requests: &[&Lookup<'_>]);
 }
 
@@ -52,6 +53,8 @@ pub struct Lookup<'a> {
     pub max_matches: usize,
     /// `intersects`, `disjoint`, `within` or `contains`.
     pub shape_relation: &'a str,
+    /// What [`Runtime::look_ahead`] leaves for [`Runtime::lookup`].
+    pub found: Cell<Option<Rows<'a>>>,
 }
 
 /// Rows as objects that `json::write` wrote. A document parses its own copy, if at all, so none can change another's.

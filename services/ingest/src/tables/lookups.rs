@@ -58,7 +58,7 @@ impl Lookups {
         if let Some(Ok(pin)) = requests.first().map(|request| self.pin(&mut pins, request.policy))
             && let Some(Replica { held: Some(held), .. }) = pin.replica.as_deref()
         {
-            held.load_ahead(requests);
+            held.find_together(requests);
         }
     }
 

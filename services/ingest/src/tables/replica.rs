@@ -3,8 +3,9 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
+use sluicer_document::Arena;
 use sluicer_error::{Error, Kind, Result};
-use sluicer_lookup::{FORMAT, Layout, Question, Relation, Schema};
+use sluicer_lookup::{FORMAT, Hit, Hits, Layout, Question, Relation, Schema};
 use sluicer_pipeline::{Lookup, Rows};
 use sluicer_proto::internal::enrich::v1::table_service_client::TableServiceClient;
 use sluicer_proto::internal::enrich::v1::{SyncRequest, SyncResponse, Version};
@@ -12,6 +13,9 @@ use sluicer_rpc::{Node, client, from_status};
 use tokio::sync::watch;
 
 use super::{PATIENCE, RETRY_PAUSE, is_passing, out_of_patience};
+
+/// The early answers of a whole group of documents are in memory at once.
+const LARGEST_EARLY_ANSWER: usize = 16 << 10;
 
 /// What this node has of one version of a table.
 pub struct Replica {
@@ -30,20 +34,37 @@ pub struct Held {
 impl Held {
     #[inline]
     pub fn find<'a>(&self, request: &Lookup<'a>) -> Result<Rows<'a>> {
-        let Lookup { arena, values, max_matches, shape_relation, .. } = *request;
-        let question = Question { values, max_matches, relation: Relation::named(shape_relation).unwrap_or_default() };
-        let hits = self.schema.find(&self.layout, |number| Ok(&*self.blocks[number as usize]), arena, &question)?;
-        let rows = arena.bump().alloc_slice_fill_copy(hits.len(), "");
-        for (row, hit) in rows.iter_mut().zip(&hits) {
-            *row = arena.str(hit.row()?);
+        if let Some(rows) = request.found.get() {
+            return Ok(rows);
         }
-        Ok(rows)
+        let read = |number| Ok(&*self.blocks[number as usize]);
+        copy_rows(request.arena, &self.schema.find(&self.layout, read, request.arena, &question(request))?)
     }
 
-    pub fn load_ahead(&self, requests: &[&Lookup<'_>]) {
-        let keys = requests.iter().map(|request| (request.arena, request.values));
-        self.schema.load_ahead(&self.layout, &self.blocks, keys);
+    /// Leaves the answer in each request that is plain and has small rows.
+    pub fn find_together(&self, requests: &[&Lookup<'_>]) {
+        let questions = requests.iter().map(|request| (request.arena, question(request)));
+        self.schema.find_together(&self.layout, &self.blocks, questions, |number, hits| {
+            if hits.iter().map(Hit::row_bytes).sum::<usize>() <= LARGEST_EARLY_ANSWER {
+                requests[number].found.set(copy_rows(requests[number].arena, hits).ok());
+            }
+        });
     }
+}
+
+#[inline]
+fn question<'a>(request: &Lookup<'a>) -> Question<'a, 'a> {
+    let Lookup { values, max_matches, shape_relation, .. } = *request;
+    Question { values, max_matches, relation: Relation::named(shape_relation).unwrap_or_default() }
+}
+
+#[inline]
+fn copy_rows<'a>(arena: &'a Arena, hits: &Hits<&[u8]>) -> Result<Rows<'a>> {
+    let rows = arena.bump().alloc_slice_fill_copy(hits.len(), "");
+    for (row, hit) in rows.iter_mut().zip(hits) {
+        *row = arena.str(hit.row()?);
+    }
+    Ok(rows)
 }
 
 impl Replica {

@@ -111,6 +111,7 @@ fn points_in_triangles_match_a_scan() {
         let expected: Vec<_> = (0..triangles.len() as u64).rev().filter(has_point).collect();
         assert_eq!(table.find(&[json!(degrees(point))], 128), expected, "{point:?}");
     }
+    assert_eq!(table.answered_together.get(), 800);
 }
 
 #[test]
@@ -165,4 +166,19 @@ fn a_point_finds_each_box_that_it_is_in_or_on() {
             assert_eq!(table.find(&[grid.position(x, y)], 128), expected, "{x}, {y} from {origin:?}");
         }
     }
+}
+
+#[test]
+fn a_point_finds_boxes_of_every_size() {
+    let row = |n: i32| {
+        let far = 0.001 * 4f64.powi(n);
+        let ring = [[0.0, 0.0], [far, 0.0], [far, far], [0.0, far], [0.0, 0.0]];
+        json!({"n": n, "at": {"type": "Polygon", "coordinates": [ring]}})
+    };
+    let table = Table::new(&[("at", json!({"type": "geo_shape"}))], &Vec::from_iter((0..9).map(row)));
+    for smallest in 0..9 {
+        let point = [0.0005 * 4f64.powi(smallest); 2];
+        assert_eq!(table.find(&[json!(point)], 128), Vec::from_iter((smallest as u64..9).rev()));
+    }
+    assert_eq!(table.answered_together.get(), 2 * 9);
 }

@@ -33,6 +33,7 @@ fn keys_are_compared_as_exact_text() {
     for (value, expected) in cases {
         assert_eq!(table.find(std::slice::from_ref(&value), 8), expected, "{value}");
     }
+    assert_eq!(table.answered_together.get(), 2 * 6, "each value that is no list");
     assert!(table.try_find(&[json!({"b": 42})], 1, Relation::Intersects).is_err());
     assert!(table.try_find(&[json!(1), json!(2)], 1, Relation::Intersects).is_err());
 }

@@ -4,11 +4,13 @@ mod geo;
 mod keys;
 mod ranges;
 
+use std::cell::Cell;
+
 use serde_json::Value as Json;
 use sluicer_document::{Arena, Value};
 use sluicer_error::Result;
 
-use crate::{Entries, KeyField, Layout, Question, Relation, Schema};
+use crate::{Entries, Hits, KeyField, Layout, Question, Relation, Schema};
 
 /// Damaged rows have none.
 fn rank(row: &str) -> u64 {
@@ -20,6 +22,7 @@ struct Table {
     schema: Schema,
     layout: Layout,
     blocks: Vec<Vec<u8>>,
+    answered_together: Cell<usize>,
 }
 
 impl Table {
@@ -30,7 +33,7 @@ impl Table {
             ignore_malformed: false,
         };
         let schema = Schema::new(key.iter().map(field).collect()).unwrap();
-        let mut table = Self { schema, layout: Layout::default(), blocks: Vec::new() };
+        let mut table = Self { schema, layout: Layout::default(), blocks: Vec::new(), answered_together: Cell::new(0) };
         let mut partitions = std::array::from_fn(|_| Vec::new());
         for chunk in rows.chunks(100) {
             table.layout.partition(&table.entries(chunk).unwrap(), &mut partitions);
@@ -68,13 +71,21 @@ impl Table {
         (table, &rows[third..])
     }
 
+    /// It also asks twice in a group, around a question that must be passed over, and compares the answers.
     fn try_find(&self, values: &[Json], max_matches: usize, relation: Relation) -> Result<Vec<u64>> {
         let arena = Arena::new();
         let values: Vec<_> = values.iter().map(|value| Value::from_serde(&arena, value)).collect();
         let question = Question { values: &values, max_matches, relation };
-        self.schema.load_ahead(&self.layout, &self.blocks, [(&arena, &values[..])]);
-        let hits = self.schema.find(&self.layout, |number| Ok(&self.blocks[number as usize]), &arena, &question)?;
-        hits.iter().map(|hit| Ok(rank(hit.row()?))).collect()
+        let ranks = |hits: &Hits<&[u8]>| hits.iter().map(|hit| Ok(rank(hit.row()?))).collect::<Result<Vec<_>>>();
+        let hits = self.schema.find(&self.layout, |number| Ok(&self.blocks[number as usize][..]), &arena, &question);
+        let alone = hits.and_then(|hits| ranks(&hits));
+        let together = [question, Question { values: &[], ..question }, question];
+        let together = together.into_iter().map(|question| (&arena, question));
+        self.schema.find_together(&self.layout, &self.blocks, together, |number, hits| {
+            assert!(number != 1 && ranks(hits).ok().as_ref() == alone.as_ref().ok(), "{number}: {alone:?}");
+            self.answered_together.set(self.answered_together.get() + 1);
+        });
+        alone
     }
 
     fn find(&self, values: &[Json], max_matches: usize) -> Vec<u64> {

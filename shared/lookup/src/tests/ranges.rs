@@ -27,6 +27,7 @@ fn matches_a_scan(field_type: &str, value: impl Fn(i64) -> Json) {
     for (max_matches, side) in [(1, 0), (1, 1), (4, 0), (128, 1)].repeat(100) {
         let (low, high) = spans.choose(&mut random).unwrap()[0];
         let points = [*[low - 1, low, high, high + 1].choose(&mut random).unwrap(), random.random_range(-9000..30_000)];
+        let points = &points[..random.random_range(1..=2)];
         let narrowest = |n: u64| {
             let around =
                 spans[n as usize].iter().filter(|(low, high)| points.iter().any(|point| (low..=high).contains(&point)));
@@ -36,10 +37,12 @@ fn matches_a_scan(field_type: &str, value: impl Fn(i64) -> Json) {
             rows.iter().filter(|row| row["side"] == side).filter_map(|row| narrowest(row["n"].as_u64()?)).collect();
         expected.sort_unstable();
         let expected: Vec<_> = expected.iter().take(max_matches).map(|(_, n)| n.0).collect();
-        assert_eq!(table.find(&[json!(side), json!(points.map(&value))], max_matches), expected, "{points:?}");
+        let asked =
+            if let [point] = points { value(*point) } else { points.iter().map(|point| value(*point)).collect() };
+        assert_eq!(table.find(&[json!(side), asked], max_matches), expected, "{points:?}");
         found += expected.len();
     }
-    assert!(found > 1000);
+    assert!(found > 1000 && table.answered_together.get() > 300);
 }
 
 #[test]

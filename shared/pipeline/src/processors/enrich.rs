@@ -1,3 +1,5 @@
+use std::cell::Cell;
+
 use sluicer_document::json;
 use sluicer_error::Kind;
 
@@ -116,6 +118,6 @@ impl Processor for Enrich {
         if values.iter().any(|value| value.is_null()) || (!self.replace && document.get(target).is_some()) {
             return Ok(None);
         }
-        Ok(Some(Lookup { arena, policy: &self.policy, values, max_matches, shape_relation }))
+        Ok(Some(Lookup { arena, policy: &self.policy, values, max_matches, shape_relation, found: Cell::new(None) }))
     }
 }

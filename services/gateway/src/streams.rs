@@ -45,9 +45,10 @@ impl Pass {
         Ok(response.map(|body| self.guard(body, as_trailers)))
     }
 
+    /// A user who is gone has no privilege either. So the credentials are checked last, and their refusal counts first.
     async fn check(&self) -> Result<()> {
-        self.catalog.authenticate(&self.credentials).await?;
-        self.context.clone().scope((self.gate)(self.method.clone())).await
+        let admitted = self.context.clone().scope((self.gate)(self.method.clone())).await;
+        self.catalog.authenticate(&self.credentials).await.and(admitted)
     }
 
     /// The end of a body is checked too, since that is what commits a load.

@@ -157,9 +157,10 @@ impl Watcher {
                 return Err(Error::unavailable("the controller's catalog is older than this node's"));
             }
             peers.set_roster(snapshot.roster()?)?;
+            // First, so that whatever is answered from this snapshot carries its version.
+            peers.saw_catalog_version(snapshot.version());
             self.cache.send_replace(snapshot.clone());
             self.is_in_touch.send_replace(true);
-            peers.saw_catalog_version(snapshot.version());
             applied.send_replace(snapshot.version());
         }
         Ok(())

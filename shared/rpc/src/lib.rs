@@ -24,6 +24,7 @@ mod roster;
 mod server;
 mod status;
 mod trace;
+mod version;
 mod working;
 
 pub use budget::{Budget, Share};

@@ -3,12 +3,11 @@
 use std::collections::HashMap;
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
 use futures::future::BoxFuture;
-use http::{HeaderMap, HeaderName, Request, Response};
+use http::{Request, Response};
 use sluicer_error::{Error, Result};
 use tokio::sync::watch;
 use tonic::body::Body;
@@ -18,8 +17,9 @@ use tower::{Service, service_fn};
 
 use crate::call::{ATTEMPT, Call};
 use crate::link::{ADDRESSEE, Link, Lost};
-use crate::methods::Method;
+use crate::methods::{Method, is_stream};
 use crate::server::{service_name, unknown_service};
+use crate::version::CatalogVersion;
 use crate::{CallContext, GrpcService, Member, Role, Roster, Services, node_lost, status};
 
 /// The id of a process that runs alone.
@@ -27,25 +27,6 @@ const ALONE: &str = "local";
 
 /// How long a call waits for a role that has not started yet.
 const START_WAIT: Duration = Duration::from_secs(10);
-
-const CATALOG_VERSION: HeaderName = HeaderName::from_static("sluicer-catalog-version");
-
-/// The newest catalog version that this process has heard of. It travels on every request and reply, so no service
-/// answers from a catalog older than the one that its caller acted on.
-#[derive(Clone, Default)]
-pub(crate) struct CatalogVersion(Arc<AtomicU64>);
-
-impl CatalogVersion {
-    pub fn read(&self, headers: &HeaderMap) {
-        if let Some(version) = headers.get(CATALOG_VERSION).and_then(|value| value.to_str().ok()?.parse().ok()) {
-            self.0.fetch_max(version, Ordering::AcqRel);
-        }
-    }
-
-    pub fn write(&self, headers: &mut HeaderMap) {
-        headers.insert(CATALOG_VERSION, self.0.load(Ordering::Acquire).into());
-    }
-}
 
 #[derive(Clone)]
 pub(crate) enum Route {
@@ -231,11 +212,11 @@ impl Peers {
     }
 
     pub fn minimum_catalog_version(&self) -> u64 {
-        self.catalog_version.0.load(Ordering::Acquire)
+        self.catalog_version.get()
     }
 
     pub fn saw_catalog_version(&self, version: u64) {
-        self.catalog_version.0.fetch_max(version, Ordering::AcqRel);
+        self.catalog_version.raise_to(version);
     }
 
     /// The services hosted here, for calls from other nodes.
@@ -272,13 +253,13 @@ impl Peers {
     pub(crate) async fn send(&self, route: &Route, mut request: Request<Body>) -> Result<Response<Body>, Lost> {
         CallContext::current().write(request.headers_mut());
         self.catalog_version.write(request.headers_mut());
+        let is_stream = is_stream(request.uri().path());
         let response = match route {
             Route::Local => self.send_here(request).await,
             Route::Remote(link) => link.send(request).await?,
             Route::None(reason) => return Err(Lost { reason: reason.clone(), may_have_arrived: false }),
         };
-        self.catalog_version.read(response.headers());
-        Ok(response)
+        Ok(self.catalog_version.read_reply(response, is_stream))
     }
 
     async fn dispatch(&self, mut request: Request<Body>) -> Result<Response<Body>> {

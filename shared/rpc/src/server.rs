@@ -16,7 +16,7 @@ use tower::util::BoxCloneSyncService;
 use tower::{Service, ServiceBuilder, ServiceExt, service_fn};
 
 use crate::messages::{MAX_PUBLIC_MESSAGE_BYTES, metered};
-use crate::peers::CatalogVersion;
+use crate::version::CatalogVersion;
 use crate::{Budget, CallContext, MAX_MESSAGE_BYTES, Peers, Role, status};
 
 /// For each service. Past it, a call is refused at once.
@@ -71,6 +71,7 @@ impl Services {
             let context = CallContext::from_peer(request.headers());
             let (deadline, admitted) = (context.deadline, gate.as_ref().map(|gate| gate(request.uri().clone())));
             catalog_version.read(request.headers());
+            let is_stream = crate::is_stream(request.uri().path());
             let call = async move {
                 let handled = async {
                     if let Some(admitted) = admitted {
@@ -78,9 +79,8 @@ impl Services {
                     }
                     limited.oneshot(request).await.map_err(|_| too_many_calls(name))
                 };
-                let mut response = guard(handled, deadline).await.unwrap_or_else(|error| status(error).into_http());
-                catalog_version.write(response.headers_mut());
-                Ok(response)
+                let response = guard(handled, deadline).await.unwrap_or_else(|error| status(error).into_http());
+                Ok(catalog_version.write_reply(response, is_stream))
             };
             context.scope(call)
         });

@@ -5,6 +5,8 @@
 
 pub mod bitmap;
 mod cache;
+mod chunk;
+mod encode;
 mod file;
 mod find;
 mod ids;

@@ -4,44 +4,20 @@ use std::sync::Arc;
 
 use arrow::array::BinaryArray;
 use bytes::Bytes;
-use parquet::basic::{Compression, Encoding};
-use parquet::column::page::{CompressedPage, Page, PageReader, PageWriter};
-use parquet::column::writer::ColumnCloseResult;
+use parquet::basic::Encoding;
+use parquet::column::page::{CompressedPage, Page, PageReader};
 use parquet::errors::{ParquetError, Result};
-use parquet::file::metadata::{ColumnChunkMetaData, OffsetIndexBuilder};
+use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::serialized_reader::SerializedPageReader;
-use parquet::file::writer::{SerializedPageWriter, TrackedWrite};
 use parquet::schema::types::ColumnDescPtr;
 use sluicer_mapping::Block;
 
-/// The column's bytes and their description.
-pub fn column_chunk(blocks: &BinaryArray, column: ColumnDescPtr) -> Result<(Bytes, ColumnCloseResult)> {
-    let mut chunk = TrackedWrite::new(Vec::with_capacity(blocks.value_data().len() * 65 / 64));
-    let (mut pages, mut offsets) = (SerializedPageWriter::new(&mut chunk), OffsetIndexBuilder::new());
-    let (mut rows, mut unpacked_bytes) = (0, 0);
-    for block in Block::all(blocks) {
-        let written = pages.write_page(page(block, column.max_def_level() > 0))?;
-        offsets.append_row_count(block.rows.into());
-        offsets.append_offset_and_size(written.offset as i64, written.compressed_size as i32);
-        (rows, unpacked_bytes) = (rows + u64::from(block.rows), unpacked_bytes + written.uncompressed_size);
-    }
-    let chunk = Bytes::from(chunk.into_inner()?);
-    let metadata = ColumnChunkMetaData::builder(column)
-        .set_compression(Compression::ZSTD(Default::default()))
-        .set_encodings(vec![Encoding::PLAIN, Encoding::RLE])
-        .set_num_values(rows as i64)
-        .set_total_compressed_size(chunk.len() as i64)
-        .set_total_uncompressed_size(unpacked_bytes as i64)
-        .build()?;
-    let description = ColumnCloseResult {
-        bytes_written: chunk.len() as u64,
-        rows_written: rows,
-        metadata,
-        bloom_filter: None,
-        column_index: None,
-        offset_index: Some(offsets.build()),
-    };
-    Ok((chunk, description))
+use crate::chunk::Chunk;
+
+pub fn column_chunk(blocks: &BinaryArray, column: ColumnDescPtr) -> Result<Chunk> {
+    let has_levels = column.max_def_level() > 0;
+    let pages = Block::all(blocks).map(|block| (page(block, has_levels), block.rows as usize));
+    Chunk::of(pages, blocks.value_data().len(), ColumnChunkMetaData::builder(column))
 }
 
 /// The compressed block in one page of the column.

@@ -5,17 +5,18 @@ use std::sync::Arc;
 use arrow::array::{BinaryArray, RecordBatch};
 use arrow::datatypes::{FieldRef, Schema, SchemaRef};
 use bytes::Bytes;
-use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowRowGroupWriterFactory, compute_leaves};
+use parquet::arrow::arrow_writer::{ArrowRowGroupWriterFactory, compute_leaves};
 use parquet::arrow::{ArrowSchemaConverter, ArrowWriter};
 use parquet::basic::{Compression, Encoding, Type, ZstdLevel};
 use parquet::errors::ParquetError;
 use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPropertiesBuilder};
-use parquet::file::writer::SerializedFileWriter;
-use parquet::schema::types::ColumnDescriptor;
+use parquet::file::writer::{SerializedFileWriter, SerializedRowGroupWriter};
+use parquet::schema::types::{ColumnDescPtr, ColumnDescriptor};
 use sluicer_error::{Error, Result};
 use sluicer_mapping::{Packer, conform};
 use sluicer_proto::internal::shard::v1::Segment;
 
+use crate::encode::{DECIMAL_DICTIONARY_BYTES, PAGE_BYTES, PAGE_ROWS, TEXT_DICTIONARY_BYTES, ZSTD_LEVEL, encode};
 use crate::file::{BLOCK_BYTES, VERSION};
 use crate::ids::{Indexer, as_ids};
 use crate::sources::column_chunk;
@@ -87,32 +88,44 @@ fn write_row_group(
     batches: Vec<RecordBatch>,
     blocks: BinaryArray,
 ) -> Result<(), ParquetError> {
-    let (mut sources, description) = column_chunk(&blocks, file.schema_descr().column(schema.index_of(SOURCE)?))?;
+    let columns = file.schema_descr().columns().to_vec();
+    let mut sources = Some(column_chunk(&blocks, columns[schema.index_of(SOURCE)?].clone())?);
     drop(blocks);
     let places = Vec::from_iter(batches.iter().map(|batch| {
         (batch, Places::from_iter(batch.schema_ref().fields().iter().map(|field| field.name().as_str()).zip(0..)))
     }));
     let mut group = file.next_row_group()?;
-    for field in schema.fields() {
-        match field.name() == SOURCE {
-            true => group.append_column(&std::mem::take(&mut sources), description.clone())?,
-            false => encode(field, &places)?.append_to_row_group(&mut group)?,
+    for (field, column) in schema.fields().iter().zip(columns) {
+        match sources.take_if(|_| field.name() == SOURCE) {
+            Some(chunk) => chunk.append_to(&mut group)?,
+            None => write_column(field, column, &places, &mut group)?,
         }
     }
     group.close().map(drop)
 }
 
 /// A field has one leaf.
-fn encode(field: &FieldRef, batches: &[(&RecordBatch, Places<'_>)]) -> Result<ArrowColumnChunk, ParquetError> {
+fn write_column(
+    field: &FieldRef,
+    column: ColumnDescPtr,
+    batches: &[(&RecordBatch, Places<'_>)],
+    group: &mut SerializedRowGroupWriter<'_, Vec<u8>>,
+) -> Result<(), ParquetError> {
     let alone = Arc::new(Schema::new([field.clone()]));
-    let mut column = start(&alone, Vec::new())?.1.create_column_writers(0)?.remove(0);
-    for (batch, places) in batches {
-        let place = places.get(field.name().as_str()).copied();
-        let own =
-            conform(&batch.project(place.as_slice())?, &alone).map_err(|error| ParquetError::External(error.into()))?;
-        compute_leaves(field, own.column(0))?.iter().try_for_each(|leaf| column.write(leaf))?;
+    let arrays = batches.iter().map(|(batch, places)| {
+        let own = conform(&batch.project(places.get(field.name().as_str()).copied().as_slice())?, &alone);
+        own.map(|own| own.column(0).clone()).map_err(|error| ParquetError::External(error.into()))
+    });
+    if field.name() != ID
+        && let Some(chunk) = encode(field, arrays.clone(), column)?
+    {
+        return chunk.append_to(group);
     }
-    column.close()
+    let mut writer = start(&alone, Vec::new())?.1.create_column_writers(0)?.remove(0);
+    for array in arrays {
+        compute_leaves(field, &array?)?.iter().try_for_each(|leaf| writer.write(leaf))?;
+    }
+    writer.close()?.append_to_row_group(group)
 }
 
 /// Returns where the tail starts.
@@ -131,10 +144,10 @@ fn wrong_count() -> Error {
 
 fn properties(schema: &SchemaRef) -> Result<WriterProperties, ParquetError> {
     let common = WriterProperties::builder()
-        .set_compression(Compression::ZSTD(ZstdLevel::try_new(1)?))
+        .set_compression(Compression::ZSTD(ZstdLevel::try_new(ZSTD_LEVEL)?))
         .set_max_row_group_row_count(None)
-        .set_data_page_size_limit(256 << 10)
-        .set_data_page_row_count_limit(8192)
+        .set_data_page_size_limit(PAGE_BYTES)
+        .set_data_page_row_count_limit(PAGE_ROWS)
         // A page can end only between write batches.
         .set_write_batch_size(128)
         .set_statistics_enabled(EnabledStatistics::Chunk);
@@ -148,13 +161,13 @@ fn tune(properties: WriterPropertiesBuilder, column: &ColumnDescriptor) -> Write
     let properties = match column.physical_type() {
         Type::BYTE_ARRAY => properties
             .set_column_statistics_enabled(path(), EnabledStatistics::None)
-            .set_column_dictionary_page_size_limit(path(), 2 << 20)
+            .set_column_dictionary_page_size_limit(path(), TEXT_DICTIONARY_BYTES)
             .set_column_encoding(path(), Encoding::DELTA_LENGTH_BYTE_ARRAY),
         Type::INT32 | Type::INT64 => properties
             .set_column_dictionary_page_size_limit(path(), 8 << 10)
             .set_column_encoding(path(), Encoding::DELTA_BINARY_PACKED),
         Type::FIXED_LEN_BYTE_ARRAY => properties.set_column_statistics_enabled(path(), EnabledStatistics::None),
-        _ => properties.set_column_dictionary_page_size_limit(path(), 64 << 10),
+        _ => properties.set_column_dictionary_page_size_limit(path(), DECIMAL_DICTIONARY_BYTES),
     };
     match column.path().parts() {
         // Reading one document decompresses a page of each of these.

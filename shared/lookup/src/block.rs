@@ -142,14 +142,20 @@ impl<'b> Block<'b> {
         split().map_or_else(Self::default, |(slots, entries)| Self { slots: slots.as_chunks().0, entries })
     }
 
-    /// Each entry's tag and bytes, from the position `first` on.
+    /// Each entry's tag and bytes.
+    pub fn entries(self) -> impl Iterator<Item = (u32, &'b [u8])> {
+        (0..self.slots.len()).map_while(move |position| Some((self.tag_at(position)?, self.bytes_at(position)?)))
+    }
+
     #[inline]
-    pub fn entries_from(self, first: usize) -> impl Iterator<Item = (u32, &'b [u8])> {
-        let mut start = first.checked_sub(1).map_or(0, |before| tag_and_end(&self.slots[before]).1);
-        self.slots[first..].iter().map_while(move |slot| {
-            let (tag, end) = tag_and_end(slot);
-            Some((tag, self.entries.get(std::mem::replace(&mut start, end)..end)?))
-        })
+    fn tag_at(self, position: usize) -> Option<u32> {
+        self.slots.get(position).map(|slot| tag_and_end(slot).0)
+    }
+
+    #[inline]
+    fn bytes_at(self, position: usize) -> Option<&'b [u8]> {
+        let end_of = |position: usize| self.slots.get(position).map_or(0, |slot| tag_and_end(slot).1);
+        self.entries.get(end_of(position.wrapping_sub(1))..end_of(position))
     }
 
     /// The entries of a term whose margins surround `asked`, best first. Now and then another term's are among them.
@@ -162,9 +168,16 @@ impl<'b> Block<'b> {
     #[inline]
     pub fn entry_bytes_of(self, term: u64, asked: Margins) -> impl Iterator<Item = &'b [u8]> {
         let wanted = term_bits(term as u32);
-        let first = self.slots.partition_point(|slot| term_bits(tag_and_end(slot).0) < wanted);
-        let own = self.entries_from(first).take_while(move |(tag, _)| term_bits(*tag) == wanted);
-        own.filter(move |(tag, _)| Margins(*tag as u16).surround(asked)).map(|(_, bytes)| bytes)
+        let mut next = self.slots.partition_point(|slot| term_bits(tag_and_end(slot).0) < wanted);
+        std::iter::from_fn(move || {
+            loop {
+                let tag = self.tag_at(next).filter(|tag| term_bits(*tag) == wanted)?;
+                next += 1;
+                if Margins(tag as u16).surround(asked) {
+                    return self.bytes_at(next - 1);
+                }
+            }
+        })
     }
 }
 

@@ -168,7 +168,7 @@ impl Layout {
         }
         let rewrite = |(number, added): (u32, Vec<(u32, &[u8])>)| {
             let old = read(number)?;
-            let mut entries: Vec<_> = Block::new(old.as_ref()).entries_from(0).collect();
+            let mut entries: Vec<_> = Block::new(old.as_ref()).entries().collect();
             entries.retain(|(_, entry)| Entry::read(entry).is_some_and(|entry| !gone.contains(&entry.rank)));
             entries.extend(added);
             Ok((number, pack(entries)?))

@@ -193,7 +193,7 @@ impl<'l, R: Fn(u32) -> Result<B>, B: AsRef<[u8]> + Clone> Search<'l, R, B> {
     fn scan(&mut self, key: &[u8], fits: &impl Fn(&[u8]) -> bool) -> Result<()> {
         for number in 0..self.layout.blocks() {
             let block = (self.read)(number)?;
-            for entry in Block::new(block.as_ref()).entries_from(0).filter_map(|(_, bytes)| Entry::read(bytes)) {
+            for entry in Block::new(block.as_ref()).entries().filter_map(|(_, bytes)| Entry::read(bytes)) {
                 self.offer(&block, entry, key, fits);
             }
         }

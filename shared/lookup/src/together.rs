@@ -6,6 +6,7 @@
 use sluicer_document::{Arena, Value};
 use sluicer_error::Result;
 use sluicer_mapping::Position;
+use smallvec::SmallVec;
 
 use crate::block::{Block, Margins, load_ahead};
 use crate::geo::{Extent, Geometry, single_point};
@@ -16,6 +17,12 @@ use crate::{Hits, Layout, Question, Relation, Schema, Terms};
 
 /// Reading a key may copy it into its document's arena, where that counts against a limit.
 const LONGEST_TEXT: usize = 1024;
+/// So many stay on the stack, which is in the processor's cache while fresh memory seldom is.
+const INLINE_QUESTIONS: usize = 16;
+const INLINE_PROBES: usize = INLINE_QUESTIONS * LEVELS_AT_ONCE;
+
+/// Each with its level and its term.
+type Probes = SmallVec<[(u32, u64, Margins); INLINE_PROBES]>;
 
 /// A question with one value for each field.
 struct Plain<'s, 'a> {
@@ -40,12 +47,12 @@ impl Schema {
         &self,
         layout: &Layout,
         blocks: &'b [impl AsRef<[u8]>],
-        questions: impl ExactSizeIterator<Item = (&'a Arena, Question<'q, 'a>)>,
+        questions: impl Iterator<Item = (&'a Arena, Question<'q, 'a>)>,
         mut found: impl FnMut(usize, &Hits<&'b [u8]>),
     ) {
         let read = |number: u32| blocks.get(number as usize).map_or(&[][..], AsRef::as_ref);
-        let mut plains = Vec::with_capacity(questions.len());
-        let mut probes = Vec::with_capacity(questions.len() * LEVELS_AT_ONCE);
+        let mut plains = SmallVec::<[_; INLINE_QUESTIONS]>::new();
+        let mut probes = Probes::new();
         for (number, (arena, question)) in questions.enumerate() {
             let Some(plain) = self.plain(arena, &question) else { continue };
             let before = probes.len();
@@ -53,18 +60,19 @@ impl Schema {
             plains.push((number, plain, probes.len() - before));
         }
         probes.iter().for_each(|(_, term, _)| load_ahead(read(layout.block_of(*term))));
-        let opened = Vec::from_iter(probes.iter().map(|&(level, term, margins)| {
+        let mut opened = SmallVec::<[_; INLINE_PROBES]>::new();
+        for &(level, term, margins) in &probes {
             let block = read(layout.block_of(term));
             let mut entries = Block::new(block).entry_bytes_of(term, margins);
             // The two best entries of a term mostly settle a lookup.
             let best = [entries.next(), entries.next()];
             best.into_iter().flatten().for_each(load_ahead);
-            (level, block, best, entries)
-        }));
-        let mut opened = opened.into_iter();
-        for (number, Plain { key, spot, max_matches }, probes) in plains {
+            opened.push((level, block, best, entries));
+        }
+        let mut opened = opened.iter_mut();
+        for &(number, Plain { key, spot, max_matches }, probes) in &plains {
             let mut search = Search::new(layout, |number| Ok(read(number)), max_matches);
-            for (level, block, best, others) in opened.by_ref().take(probes) {
+            for &mut (level, block, best, ref mut others) in opened.by_ref().take(probes) {
                 if !matches!(spot, Spot::Number(ranges, _) if !search.could_gain_from(ranges, level)) {
                     search
                         .offer_each(&block, best.into_iter().flatten().chain(others), key, &|place| spot.is_in(place));
@@ -95,9 +103,8 @@ impl Schema {
 }
 
 impl Plain<'_, '_> {
-    /// Each with its level.
     #[inline]
-    fn add_first_probes(&self, layout: &Layout, probes: &mut Vec<(u32, u64, Margins)>) {
+    fn add_first_probes(&self, layout: &Layout, probes: &mut Probes) {
         let (terms, levels) = (Terms::of(self.key), layout.levels().take(LEVELS_AT_ONCE));
         match self.spot {
             Spot::None => probes.push((0, terms.exact(), Margins::WIDEST)),

@@ -40,14 +40,18 @@ impl Pipeline {
         self.pause.is_some()
     }
 
-    /// The first half of [`Self::run`]. `None` if there is no pause on this document's way, and then nothing has run.
+    /// The first half of [`Self::run`]. A run is large, so it is made in its `place`. That stays empty if there is no
+    /// pause on this document's way, and then nothing has run.
     #[inline(always)]
-    pub fn run_to_pause<'a>(&'a self, document: Document<'a>, runtime: &'a dyn Runtime) -> Option<Paused<'a>> {
-        let next_step = self.pause.filter(|_| metadata::first_in(document.root).is_none())?;
+    pub fn run_to_pause<'a>(
+        &'a self,
+        document: Document<'a>,
+        runtime: &'a dyn Runtime,
+        place: &mut Option<Paused<'a>>,
+    ) {
+        let Some(next_step) = self.pause.filter(|_| metadata::first_in(document.root).is_none()) else { return };
         let (run, meter) = (Run::counted(document.arena, runtime), Meter::default());
-        let mut paused = Paused { pipeline: self, document, run, meter, flow: Ok(()), next_step };
-        paused.start();
-        Some(paused)
+        place.insert(Paused { pipeline: self, document, run, meter, flow: Ok(()), next_step }).start();
     }
 }
 

@@ -91,19 +91,21 @@ impl<'p> Pass<'p> {
         pipeline: &'p Pipeline,
         waiting: &mut Vec<u32>,
     ) -> usize {
-        let (batch, mut runs, mut bytes) = (self.batch, Vec::with_capacity(arenas.len()), 0);
-        for (arena, &number) in arenas.iter().zip(numbers) {
+        let (batch, mut runs, mut bytes) = (self.batch, <[Option<Paused<'_>>; LOOKUP_GROUP]>::default(), 0);
+        let mut started = 0;
+        for ((arena, &number), run) in arenas.iter().zip(numbers).zip(&mut runs) {
             // What does not get this far starts again below, and fails there.
-            let start = read(arena, batch.op(number), target.clone()).ok();
-            runs.push(start.and_then(|(start, _)| pipeline.run_to_pause(start.document(arena), self.runner)));
-            bytes += arena.allocated_bytes();
+            if let Ok((start, _)) = read(arena, batch.op(number), target.clone()) {
+                pipeline.run_to_pause(start.document(arena), self.runner, run);
+            }
+            (started, bytes) = (started + 1, bytes + arena.allocated_bytes());
             if bytes > GROUP_BYTES {
                 break;
             }
         }
         Paused::look_ahead(runs.iter().flatten(), self.runner);
         let (mut taken, mut growth) = (0, 0);
-        for ((arena, &number), paused) in arenas.iter().zip(numbers).zip(&mut runs) {
+        for ((arena, &number), paused) in arenas.iter().zip(numbers).zip(&mut runs[..started]) {
             let (mut inputs, before) = (Vec::new(), arena.allocated_bytes());
             self.operation(arena, batch.op(number), paused.as_mut(), &mut inputs, waiting);
             self.shape(&inputs, waiting);

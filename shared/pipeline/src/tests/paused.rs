@@ -14,8 +14,10 @@ fn enrich(policy: &str, options: Json) -> Json {
 
 fn run_together(host: &Host, sources: &[Json]) -> Vec<Result<Json>> {
     let arenas: Vec<_> = sources.iter().map(|_| Arena::new()).collect();
-    let start = |(arena, source)| host.pipelines["main"].run_to_pause(document(arena, source), host);
-    let runs: Vec<_> = arenas.iter().zip(sources).map(start).collect();
+    let mut runs: Vec<_> = sources.iter().map(|_| None).collect();
+    for ((arena, source), run) in arenas.iter().zip(sources).zip(&mut runs) {
+        host.pipelines["main"].run_to_pause(document(arena, source), host, run);
+    }
     Paused::look_ahead(runs.iter().flatten(), host);
     let finish = |(run, source): (Option<Paused<'_>>, _)| match run {
         Some(mut run) => run.resume().map(|outcome| show_outcome(&run.document, outcome)),

@@ -10,7 +10,7 @@ use sluicer_proto::enrich::v1::enrich_service_client::EnrichServiceClient;
 use sluicer_proto::enrich::v1::{Key, LookupRequest};
 
 use crate::contender::Contender;
-use crate::ingest::{BATCH, send, time};
+use crate::ingest::{BATCH, create, send, until_searchable};
 use crate::support::{Cluster, Layout, Rest};
 use crate::timing::percentile;
 use crate::workloads::{access_logs, nth_address, skewed};
@@ -20,7 +20,7 @@ pub const PARTS: &[Part] = &[("enrich-cost", cost), ("enrich-live", live), ("enr
 
 const ROWS: u32 = 100_000;
 /// A single round's cost is off by up to ten points.
-const ROUNDS: usize = 15;
+const ROUNDS: usize = 21;
 /// Zones are squares of a tenth of a degree, this many to a row.
 const ZONES_ACROSS: u32 = 400;
 
@@ -65,7 +65,8 @@ fn cost(documents: usize) {
     rest.ok("PUT", "/customers", json!({"mappings": {"properties": types}}));
     send(&server, "customers", &bodies(ROWS as usize, |number| customer(number as u32).to_string()));
 
-    let (mut logs, mut random) = (access_logs(documents / 3), StdRng::seed_from_u64(1));
+    // The last rows are not sealed when the clock stops. In a short run, their share would differ much by pipeline.
+    let (mut logs, mut random) = (access_logs(documents), StdRng::seed_from_u64(1));
     logs.mapping["properties"]["location"] = json!({"type": "geo_point"});
     let bodies = bodies(logs.documents, |number| {
         let mut line = (logs.generate)(&mut random, number);
@@ -101,7 +102,9 @@ fn cost(documents: usize) {
         order.shuffle(&mut random);
         for &(place, pipeline) in &order {
             logs.entry = Some(pipeline.into());
-            times[place].push(time(&server, &logs, "logs", || send(&server, "logs", &bodies)).elapsed);
+            create(&server, &logs, "logs");
+            server.wait_until_idle();
+            times[place].push(until_searchable(&server, &logs, "logs", || send(&server, "logs", &bodies)));
             let enriched = rest.ok("GET", "/logs/_count?q=_exists_:customer.name", "")["count"].as_u64();
             assert!(pipeline == "plain" || enriched > Some(logs.documents as u64 * 3 / 4), "{pipeline}: {enriched:?}");
             rest.ok("DELETE", "/logs", "");

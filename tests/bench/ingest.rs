@@ -93,14 +93,19 @@ pub struct Cost {
 pub fn time(contender: &Contender, workload: &Workload, index: &str, load: impl FnOnce()) -> Cost {
     create(contender, workload, index);
     contender.wait_until_idle();
-    let (started, cpu_before) = (Instant::now(), contender.cpu_time());
-    load();
-    contender.rest.ok("POST", &format!("/{index}/_refresh"), "");
-    assert_eq!(contender.rest.count(index), workload.documents as u64);
-    let elapsed = started.elapsed();
+    let cpu_before = contender.cpu_time();
+    let elapsed = until_searchable(contender, workload, index, load);
     contender.rest.ok("POST", &format!("/{index}/_flush"), "");
     contender.wait_until_idle();
     Cost { elapsed, cpu: contender.cpu_time() - cpu_before }
+}
+
+pub fn until_searchable(contender: &Contender, workload: &Workload, index: &str, load: impl FnOnce()) -> Duration {
+    let started = Instant::now();
+    load();
+    contender.rest.ok("POST", &format!("/{index}/_refresh"), "");
+    assert_eq!(contender.rest.count(index), workload.documents as u64);
+    started.elapsed()
 }
 
 pub fn create(contender: &Contender, workload: &Workload, index: &str) {

@@ -31,7 +31,7 @@ pub use column::{Children, Column, ColumnBuilder, Ips, Layout, Ranges, Values};
 pub use field::{DateContext, Field, FieldType, address_bits, fold_to_ascii};
 pub use geo::{GeoPoint, Position, Shape};
 pub use mapping::{Absorbed, Growth, Mapping, Object, without_type_name};
-pub use packed::{Block, Packer, is_packed, pack_sources, packed_bytes, pick_from_block, unpack_sources};
+pub use packed::{Block, Packer, ZSTD_LEVEL, is_packed, pack_sources, packed_bytes, pick_from_block, unpack_sources};
 pub use refusal::refused_value;
 pub use stored::{Interval, Kind, Stored, format_ip, to_unsigned};
 

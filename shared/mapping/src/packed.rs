@@ -22,6 +22,8 @@ use zstd::bulk::Decompressor;
 use crate::SOURCE;
 use crate::batch::record_batch;
 
+/// For all that a segment holds.
+pub const ZSTD_LEVEL: i32 = 1;
 /// Reading one document unpacks its block.
 const BLOCK_BYTES: usize = 32 << 10;
 /// Smaller batches are usually joined before they are sealed, which would unpack them.
@@ -57,7 +59,7 @@ pub struct Packer {
 impl Packer {
     pub fn new() -> Result<Self> {
         let (pending, compressed, blocks) = Default::default();
-        let compressor = zstd::bulk::Compressor::new(1).map_err(Error::internal)?;
+        let compressor = zstd::bulk::Compressor::new(ZSTD_LEVEL).map_err(Error::internal)?;
         Ok(Self { compressor, pending, pending_rows: 0, compressed, blocks })
     }
 

@@ -52,11 +52,11 @@ fn encode(batch: &RecordBatch) -> (Segment, Bytes) {
     writer.finish("s.parquet".into()).unwrap()
 }
 
-async fn stored(segment: Segment, file: Bytes) -> (Arc<FaultyStore>, Reader, PartReader) {
+pub async fn stored(segment: Segment, file: Bytes, rows: u32) -> (Arc<FaultyStore>, Reader, PartReader) {
     let store = FaultyStore::new(0);
     store.store().create(&segment.path, vec![file]).await.unwrap();
     let reader = Reader::new(store.store(), 16 << 20);
-    let part = reader.segment(segment, ROWS);
+    let part = reader.segment(segment, rows);
     (store, reader, part)
 }
 
@@ -72,7 +72,7 @@ impl Unsealed for PartReader {
 async fn every_kind_of_part_gives_back_the_rows_it_was_given() {
     let batch = sample();
     let (segment, file) = encode(&batch);
-    let (_, reader, sealed) = stored(segment, file).await;
+    let (_, reader, sealed) = stored(segment, file, ROWS).await;
     let local = reader.batch("local", pack_sources(batch.clone()).unwrap());
     let remote = reader.part(&Part { name: "remote".into(), rows: ROWS, ..Part::default() }, Arc::new(local.clone()));
     let mut random = StdRng::seed_from_u64(1);
@@ -96,7 +96,7 @@ async fn every_kind_of_part_gives_back_the_rows_it_was_given() {
 #[tokio::test]
 async fn a_segment_has_bounds_and_dictionaries_and_caches_its_columns() {
     let (segment, file) = encode(&sample());
-    let (store, _, part) = stored(segment, file).await;
+    let (store, _, part) = stored(segment, file, ROWS).await;
     assert_eq!(part.bounds(VERSION).await.unwrap(), Bounds::Integer(1, 10_000));
     assert_eq!(part.bounds("price").await.unwrap(), Bounds::Float(0.5, 4999.5));
     assert_eq!(part.bounds("method").await.unwrap(), Bounds::Unknown);
@@ -112,7 +112,7 @@ async fn a_segment_has_bounds_and_dictionaries_and_caches_its_columns() {
 #[tokio::test]
 async fn ids_are_found_unless_deleted() {
     let (segment, file) = encode(&sample());
-    let (_, reader, sealed) = stored(segment, file).await;
+    let (_, reader, sealed) = stored(segment, file, ROWS).await;
     let all: Vec<_> = (0..2 * ROWS).map(|n| format!("id{n}")).collect();
     let all = Wanted::new(all.iter().map(String::as_str));
     for part in [sealed, reader.batch("local", sample())] {
@@ -162,7 +162,7 @@ async fn damage_anywhere_is_reported_by_name() {
     for at in (0..file.len()).step_by(file.len() / 12).chain([segment.tail_offset as usize - 1, file.len() - 1]) {
         let mut damaged = file.to_vec();
         damaged[at] ^= 1;
-        let (_, _, part) = stored(segment.clone(), damaged.into()).await;
+        let (_, _, part) = stored(segment.clone(), damaged.into(), ROWS).await;
         let error = async {
             part.find(&ids, &RoaringBitmap::new(), Detail::Version).await?;
             part.columns(&COLUMNS).await

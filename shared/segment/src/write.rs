@@ -13,10 +13,10 @@ use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPrope
 use parquet::file::writer::{SerializedFileWriter, SerializedRowGroupWriter};
 use parquet::schema::types::{ColumnDescPtr, ColumnDescriptor};
 use sluicer_error::{Error, Result};
-use sluicer_mapping::{Packer, conform};
+use sluicer_mapping::{Packer, ZSTD_LEVEL, conform};
 use sluicer_proto::internal::shard::v1::Segment;
 
-use crate::encode::{DECIMAL_DICTIONARY_BYTES, PAGE_BYTES, PAGE_ROWS, TEXT_DICTIONARY_BYTES, ZSTD_LEVEL, encode};
+use crate::encode::{PAGE_BYTES, PAGE_ROWS, encode};
 use crate::file::{BLOCK_BYTES, VERSION};
 use crate::ids::{Indexer, as_ids};
 use crate::sources::column_chunk;
@@ -94,11 +94,12 @@ fn write_row_group(
     let places = Vec::from_iter(batches.iter().map(|batch| {
         (batch, Places::from_iter(batch.schema_ref().fields().iter().map(|field| field.name().as_str()).zip(0..)))
     }));
+    let properties = file.properties().clone();
     let mut group = file.next_row_group()?;
     for (field, column) in schema.fields().iter().zip(columns) {
         match sources.take_if(|_| field.name() == SOURCE) {
             Some(chunk) => chunk.append_to(&mut group)?,
-            None => write_column(field, column, &places, &mut group)?,
+            None => write_column(field, column, &properties, &places, &mut group)?,
         }
     }
     group.close().map(drop)
@@ -108,6 +109,7 @@ fn write_row_group(
 fn write_column(
     field: &FieldRef,
     column: ColumnDescPtr,
+    properties: &WriterProperties,
     batches: &[(&RecordBatch, Places<'_>)],
     group: &mut SerializedRowGroupWriter<'_, Vec<u8>>,
 ) -> Result<(), ParquetError> {
@@ -116,7 +118,7 @@ fn write_column(
         let own = conform(&batch.project(places.get(field.name().as_str()).copied().as_slice())?, &alone);
         own.map(|own| own.column(0).clone()).map_err(|error| ParquetError::External(error.into()))
     });
-    if field.name() != ID
+    if properties.dictionary_enabled(column.path())
         && let Some(chunk) = encode(field, arrays.clone(), column)?
     {
         return chunk.append_to(group);
@@ -161,13 +163,12 @@ fn tune(properties: WriterPropertiesBuilder, column: &ColumnDescriptor) -> Write
     let properties = match column.physical_type() {
         Type::BYTE_ARRAY => properties
             .set_column_statistics_enabled(path(), EnabledStatistics::None)
-            .set_column_dictionary_page_size_limit(path(), TEXT_DICTIONARY_BYTES)
             .set_column_encoding(path(), Encoding::DELTA_LENGTH_BYTE_ARRAY),
         Type::INT32 | Type::INT64 => properties
             .set_column_dictionary_page_size_limit(path(), 8 << 10)
             .set_column_encoding(path(), Encoding::DELTA_BINARY_PACKED),
         Type::FIXED_LEN_BYTE_ARRAY => properties.set_column_statistics_enabled(path(), EnabledStatistics::None),
-        _ => properties.set_column_dictionary_page_size_limit(path(), DECIMAL_DICTIONARY_BYTES),
+        _ => properties,
     };
     match column.path().parts() {
         // Reading one document decompresses a page of each of these.

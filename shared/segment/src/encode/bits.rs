@@ -1,4 +1,4 @@
-//! Parquet's bit-packed runs: of dictionary numbers, and of the *levels* that say where a row's values are.
+//! Parquet's bit-packed runs: of dictionary numbers, of lengths, and of the *levels* that say where a row's values are.
 //!
 //! Most levels are the highest that there is, so they start as all ones, and a row clears a few bits.
 
@@ -7,6 +7,9 @@ use prost::encoding::encode_varint;
 
 /// A run has a multiple of this many values.
 const GROUP: usize = 8;
+/// Differences stand in blocks, and each part of a block has its own width.
+const BLOCK: usize = 128;
+const PARTS: usize = 4;
 
 /// The definition level is 1 for a value and 0 for a null. Returns how many levels there are.
 pub fn write_flat_levels(lengths: &[Option<usize>], out: &mut Vec<u8>) -> usize {
@@ -49,8 +52,31 @@ pub fn write_numbers(numbers: &mut Vec<u32>, limit: usize, out: &mut Vec<u8>) {
     numbers.resize(numbers.len().next_multiple_of(GROUP), 0);
     out.push(width as u8);
     out.extend(header(numbers.len() / GROUP));
+    pack(numbers, width, out);
+    numbers.clear();
+}
+
+/// Parquet's `DELTA_BINARY_PACKED`.
+pub fn write_deltas(numbers: &[u32], out: &mut Vec<u8>) {
+    let zigzag = |number: i32| u64::from((number << 1 ^ number >> 31) as u32);
+    let first = zigzag(numbers.first().map_or(0, |&first| first as i32));
+    [BLOCK as u64, PARTS as u64, numbers.len() as u64, first].into_iter().for_each(|field| encode_varint(field, out));
+    let deltas = Vec::from_iter(numbers.windows(2).map(|pair| pair[1].wrapping_sub(pair[0]) as i32));
+    for block in deltas.chunks(BLOCK) {
+        let least = block.iter().copied().min().unwrap_or(0);
+        let excess: [u32; BLOCK] = std::array::from_fn(|at| block.get(at).map_or(0, |delta| delta.abs_diff(least)));
+        let parts = excess.chunks(BLOCK / PARTS);
+        let width = |part: &[u32]| u32::BITS - part.iter().fold(0, |all, number| all | number).leading_zeros();
+        encode_varint(zigzag(least), out);
+        out.extend(parts.clone().map(|part| width(part) as u8));
+        parts.for_each(|part| pack(part, width(part), out));
+    }
+}
+
+/// There must be whole groups of `numbers`.
+fn pack(numbers: &[u32], width: u32, out: &mut Vec<u8>) {
     let (mut bits, mut used) = (0, 0);
-    for number in numbers.drain(..) {
+    for &number in numbers {
         (bits, used) = (bits | u64::from(number) << used, used + width);
         if used >= u32::BITS {
             out.extend_from_slice(&(bits as u32).to_le_bytes());

@@ -8,7 +8,7 @@ use parquet::basic::Encoding;
 use parquet::file::metadata::ColumnChunkMetaDataBuilder;
 use parquet::file::statistics::Statistics;
 
-use super::{DECIMAL_DICTIONARY_BYTES, Values, bits};
+use super::{DECIMAL_DICTIONARY_BYTES, PAGE_BYTES, Values, bits};
 
 #[derive(Default)]
 pub struct Decimals {
@@ -49,12 +49,16 @@ impl Values for Decimals {
     type Items = Float64Array;
 
     #[inline]
-    fn add(&mut self, items: &Float64Array, range: Range<usize>) -> bool {
+    fn add(&mut self, items: &Float64Array, range: Range<usize>) {
         self.page.extend_from_slice(&items.values()[range]);
-        true
     }
 
-    fn end_page(&mut self, out: &mut Vec<u8>) -> Encoding {
+    #[inline]
+    fn is_page_full(&self) -> bool {
+        size_of_val(&*self.page) >= PAGE_BYTES
+    }
+
+    fn end_page(&mut self, out: &mut Vec<u8>, _: &mut Vec<u8>) -> Encoding {
         let mut numbers = self.numbers_of_page();
         match &mut numbers {
             Some(numbers) => bits::write_numbers(numbers, self.dictionary.len(), out),

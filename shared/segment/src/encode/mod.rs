@@ -4,7 +4,7 @@
 //! and the runs are left to zstd.
 //!
 //! ```text
-//! page: repetition levels, in lists | definition levels | values, or the width of their numbers u8 and those numbers
+//! page: repetition levels, in lists | definition levels | values, or their numbers in the dictionary
 //! ```
 
 mod bits;
@@ -13,36 +13,41 @@ mod decimals;
 mod tests;
 mod texts;
 
+use std::io::Write;
 use std::ops::Range;
 
 use arrow::array::{Array, ArrayData, ArrayRef, AsArray, downcast_array};
 use arrow::datatypes::{DataType, Field};
+use bytes::Bytes;
 use parquet::basic::Encoding;
 use parquet::column::page::{CompressedPage, Page};
 use parquet::errors::Result;
 use parquet::file::metadata::{ColumnChunkMetaData, ColumnChunkMetaDataBuilder};
 use parquet::schema::types::ColumnDescPtr;
+use sluicer_mapping::ZSTD_LEVEL;
 use zstd::bulk::Compressor;
+use zstd::stream::write::Encoder as Stream;
 
 use crate::chunk::Chunk;
 use decimals::Decimals;
 use texts::Texts;
 
-pub const ZSTD_LEVEL: i32 = 1;
 pub const PAGE_ROWS: usize = 8192;
 pub const PAGE_BYTES: usize = 256 << 10;
-pub const TEXT_DICTIONARY_BYTES: usize = 2 << 20;
-pub const DECIMAL_DICTIONARY_BYTES: usize = 64 << 10;
-const PAGE_VALUES: usize = PAGE_BYTES / size_of::<f64>();
+const TEXT_DICTIONARY_BYTES: usize = 2 << 20;
+const DECIMAL_DICTIONARY_BYTES: usize = 64 << 10;
 
 /// What differs by the type of a column's values.
 trait Values: Default {
     type Items: Array + From<ArrayData>;
 
-    /// Adds to the open page. Returns false to leave the column to Parquet's writer.
-    fn add(&mut self, items: &Self::Items, range: Range<usize>) -> bool;
+    /// Adds one row's values to the open page.
+    fn add(&mut self, items: &Self::Items, range: Range<usize>);
 
-    fn end_page(&mut self, out: &mut Vec<u8>) -> Encoding;
+    fn is_page_full(&self) -> bool;
+
+    /// Writes the open page's numbers. Its text, if it has any, goes to `text`.
+    fn end_page(&mut self, out: &mut Vec<u8>, text: &mut Vec<u8>) -> Encoding;
 
     /// Writes the dictionary, and returns how many values it has.
     fn write_dictionary(&mut self, out: &mut Vec<u8>) -> usize;
@@ -50,7 +55,7 @@ trait Values: Default {
     fn describe(&self, metadata: ColumnChunkMetaDataBuilder) -> ColumnChunkMetaDataBuilder;
 }
 
-/// `None` for other types, for lists with a null in them, and for text that outgrows its dictionary.
+/// `None` for other types, and for lists with a null in them.
 pub fn encode(
     field: &Field,
     arrays: impl Iterator<Item = Result<ArrayRef>>,
@@ -70,9 +75,8 @@ pub fn encode(
 
 struct Encoder<V> {
     is_list: bool,
-    /// How many values each row of the open page has, unless it is null, and their sum.
+    /// How many values each row of the open page has, unless it is null.
     lengths: Vec<Option<usize>>,
-    count: usize,
     values: V,
     /// Each with its number of rows.
     pages: Vec<(CompressedPage, usize)>,
@@ -81,8 +85,8 @@ struct Encoder<V> {
 
 impl<V: Values> Encoder<V> {
     fn new(is_list: bool) -> Result<Self> {
-        let (lengths, count, values, pages) = Default::default();
-        Ok(Self { is_list, lengths, count, values, pages, compressor: Compressor::new(ZSTD_LEVEL)? })
+        let (lengths, values, pages) = Default::default();
+        Ok(Self { is_list, lengths, values, pages, compressor: Compressor::new(ZSTD_LEVEL)? })
     }
 
     fn encode(
@@ -99,7 +103,7 @@ impl<V: Values> Encoder<V> {
         if self.pages[0].0.encoding() == Encoding::RLE_DICTIONARY {
             let mut plain = Vec::new();
             let num_values = self.values.write_dictionary(&mut plain) as u32;
-            let buf = self.compressor.compress(&plain)?.into();
+            let buf = self.compress(&plain, &[])?;
             let page = Page::DictionaryPage { buf, num_values, encoding: Encoding::PLAIN, is_sorted: false };
             self.pages.insert(0, (CompressedPage::new(page, plain.len()), 0));
         }
@@ -115,36 +119,43 @@ impl<V: Values> Encoder<V> {
         let items: V::Items = downcast_array(lists.map_or(array, |lists| lists.values()));
         let start_of = |row: usize| lists.map_or(row, |lists| lists.value_offsets()[row] as usize);
         for row in 0..array.len() {
-            if self.lengths.len() == PAGE_ROWS || self.count >= PAGE_VALUES {
+            if self.lengths.len() == PAGE_ROWS || self.values.is_page_full() {
                 self.end_page()?;
             }
             let range = nulls.is_none_or(|nulls| nulls.is_valid(row)).then(|| start_of(row)..start_of(row + 1));
             self.lengths.push(range.as_ref().map(Range::len));
-            let Some(range) = range else { continue };
-            self.count += range.len();
-            if !self.values.add(&items, range) {
-                return Ok(false);
-            }
+            range.into_iter().for_each(|range| self.values.add(&items, range));
         }
         Ok(true)
     }
 
     fn end_page(&mut self) -> Result<()> {
-        let mut plain = Vec::new();
+        let (mut plain, mut text) = (Vec::new(), Vec::new());
         let write_levels = if self.is_list { bits::write_list_levels } else { bits::write_flat_levels };
-        let (num_values, encoding) = (write_levels(&self.lengths, &mut plain) as u32, self.values.end_page(&mut plain));
+        let num_values = write_levels(&self.lengths, &mut plain) as u32;
+        let encoding = self.values.end_page(&mut plain, &mut text);
         let page = Page::DataPage {
-            // The compressor's own buffer has room for the worst case.
-            buf: self.compressor.compress(&plain)?.as_slice().to_vec().into(),
+            buf: self.compress(&plain, &text)?,
             num_values,
             encoding,
             def_level_encoding: Encoding::RLE,
             rep_level_encoding: Encoding::RLE,
             statistics: None,
         };
-        self.pages.push((CompressedPage::new(page, plain.len()), self.lengths.len()));
+        self.pages.push((CompressedPage::new(page, plain.len() + text.len()), self.lengths.len()));
         self.lengths.clear();
-        self.count = 0;
         Ok(())
+    }
+
+    /// The text starts a block of its own, since other bytes in its Huffman table would make it 1% larger.
+    fn compress(&mut self, start: &[u8], text: &[u8]) -> Result<Bytes> {
+        let mut stream = Stream::with_context(Vec::new(), self.compressor.context_mut());
+        stream.set_pledged_src_size(Some((start.len() + text.len()) as u64))?;
+        stream.write_all(start)?;
+        if !text.is_empty() {
+            stream.flush()?;
+            stream.write_all(text)?;
+        }
+        Ok(stream.finish()?.into_boxed_slice().into())
     }
 }

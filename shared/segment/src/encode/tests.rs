@@ -9,10 +9,10 @@ use arrow::compute::{cast, take};
 use arrow::datatypes::Float64Type;
 use rand::prelude::*;
 use roaring::RoaringBitmap;
-use sluicer_journal::faults::FaultyStore;
 
 use super::*;
-use crate::{Bounds, ID, PartReader, Reader, SOURCE, SegmentWriter};
+use crate::tests::stored;
+use crate::{Bounds, ID, PartReader, SOURCE, SegmentWriter};
 
 type Lists<T> = Vec<Option<Vec<Option<T>>>>;
 
@@ -26,9 +26,8 @@ async fn sealed(array: &ArrayRef) -> PartReader {
     let batch = RecordBatch::try_from_iter_with_nullable(columns.map(|(name, own)| (name, own, true))).unwrap();
     let mut writer = SegmentWriter::new(batch.schema(), rows as u32).unwrap();
     (0..rows).step_by(3001).for_each(|first| writer.write(&batch.slice(first, 3001.min(rows - first))).unwrap());
-    let ((segment, file), store) = (writer.finish("s.parquet".into()).unwrap(), FaultyStore::new(0).store());
-    store.create(&segment.path, vec![file]).await.unwrap();
-    Reader::new(store, 1 << 20).segment(segment, rows as u32)
+    let (segment, file) = writer.finish("s.parquet".into()).unwrap();
+    stored(segment, file, rows as u32).await.2
 }
 
 /// Returns whether the column is read as a dictionary, and its bounds.
@@ -88,7 +87,7 @@ async fn decimals_come_back_whether_their_dictionary_fills_at_once_later_or_neve
 
 #[tokio::test]
 async fn odd_decimals_come_back() {
-    let long = Vec::from_iter((0..2 * PAGE_VALUES as u32).map(f64::from));
+    let long = Vec::from_iter((0..PAGE_BYTES as u32 / 4).map(f64::from));
     for lists in [
         vec![None],
         vec![list(&[]), None],
@@ -112,6 +111,24 @@ async fn texts_come_back_and_have_a_dictionary_if_they_fit_in_one() {
     }
     assert_eq!(check_texts(random_lists(20_000, 4, |number| format!("{number:0150}"))).await, [false, true]);
     assert_eq!(check_texts(random_lists(i32::MAX, 2, |number| number.to_string())).await, [true; 2]);
+}
+
+#[tokio::test]
+async fn texts_after_a_full_dictionary_come_back() {
+    let after_full = |rest: Lists<String>| [vec![list(&["b".repeat(TEXT_DICTIONARY_BYTES)])], rest].concat();
+    let uneven = |number: i32| "é".repeat(if number % 500 == 0 { 70_000 } else { number as usize % 40 });
+    for rest in [
+        vec![None],
+        vec![list(&[]), list(&[String::new()])],
+        random_lists(1, 3, |_| "same".into()),
+        random_lists(2000, 3, uneven),
+    ] {
+        assert_eq!(check_texts(after_full(rest)).await, [false; 2]);
+    }
+    // The lengths end at, and next to, the ends of their blocks and of those blocks' parts.
+    for count in [2, 32, 33, 34, 128, 129, 130, 257] {
+        check_texts(after_full((0..count).map(|row| list(&["x".repeat(row * row % 37)])).collect())).await;
+    }
 }
 
 #[tokio::test]

@@ -1,4 +1,4 @@
-//! Texts that all fit in a dictionary.
+//! Texts go into a dictionary until a row has filled it. Later pages have their texts' lengths, and then their bytes.
 
 use std::hash::{BuildHasher, Hasher};
 use std::ops::Range;
@@ -9,17 +9,19 @@ use hashbrown::HashTable;
 use parquet::basic::Encoding;
 use parquet::file::metadata::ColumnChunkMetaDataBuilder;
 
-use super::{PAGE_ROWS, TEXT_DICTIONARY_BYTES, Values, bits};
+use super::{PAGE_BYTES, TEXT_DICTIONARY_BYTES, Values, bits};
 
 #[derive(Default)]
 pub struct Texts {
+    /// The open page's dictionary numbers, or else its lengths.
     page: Vec<u32>,
+    /// The open page's texts, once the dictionary is closed.
+    page_bytes: Option<Vec<u8>>,
     /// As Parquet stores it: each text after its length in four bytes.
     dictionary: Vec<u8>,
     words: HashTable<Word>,
     hasher: RandomState,
     /// Of all the texts, with their repeats.
-    count: usize,
     bytes: usize,
 }
 
@@ -32,25 +34,24 @@ struct Word {
 
 impl Texts {
     #[inline]
-    fn number_of(&mut self, text: &[u8]) -> Option<u32> {
+    fn number_of(&mut self, text: &[u8]) -> u32 {
         let mut hasher = self.hasher.build_hasher();
         hasher.write(text);
         let hash = hasher.finish() as u32;
         let is_same = |word: &Word| self.dictionary[word.bytes.start as usize..word.bytes.end as usize] == *text;
         if let Some(word) = self.words.find(widen(hash), is_same) {
-            return Some(word.number);
-        }
-        // A whole page without a repeat is a sign that the dictionary would only fill.
-        let is_all_new = self.count == self.words.len() && self.count >= PAGE_ROWS;
-        if is_all_new || self.dictionary.len() + text.len() > TEXT_DICTIONARY_BYTES {
-            return None;
+            return word.number;
         }
         self.dictionary.extend_from_slice(&(text.len() as u32).to_le_bytes());
         let (start, number) = (self.dictionary.len() as u32, self.words.len() as u32);
         self.dictionary.extend_from_slice(text);
         let word = Word { hash, number, bytes: start..self.dictionary.len() as u32 };
         self.words.insert_unique(widen(hash), word, |word| widen(word.hash));
-        Some(number)
+        number
+    }
+
+    fn is_dictionary_full(&self) -> bool {
+        self.dictionary.len() >= TEXT_DICTIONARY_BYTES
     }
 }
 
@@ -64,18 +65,36 @@ impl Values for Texts {
     type Items = StringArray;
 
     #[inline]
-    fn add(&mut self, items: &StringArray, range: Range<usize>) -> bool {
-        for text in range.map(|position| items.value(position)) {
-            let Some(number) = self.number_of(text.as_bytes()) else { return false };
+    fn add(&mut self, items: &StringArray, range: Range<usize>) {
+        for text in range.map(|position| items.value(position).as_bytes()) {
+            let number = match &mut self.page_bytes {
+                None => self.number_of(text),
+                Some(bytes) => {
+                    bytes.extend_from_slice(text);
+                    text.len() as u32
+                }
+            };
             self.page.push(number);
-            (self.count, self.bytes) = (self.count + 1, self.bytes + text.len());
+            self.bytes += text.len();
         }
-        true
     }
 
-    fn end_page(&mut self, out: &mut Vec<u8>) -> Encoding {
-        bits::write_numbers(&mut self.page, self.words.len(), out);
-        Encoding::RLE_DICTIONARY
+    #[inline]
+    fn is_page_full(&self) -> bool {
+        size_of_val(&*self.page) >= PAGE_BYTES
+            || self.page_bytes.as_ref().map_or_else(|| self.is_dictionary_full(), |bytes| bytes.len() >= PAGE_BYTES)
+    }
+
+    fn end_page(&mut self, out: &mut Vec<u8>, text: &mut Vec<u8>) -> Encoding {
+        let Some(bytes) = &mut self.page_bytes else {
+            bits::write_numbers(&mut self.page, self.words.len(), out);
+            self.page_bytes = self.is_dictionary_full().then(Vec::new);
+            return Encoding::RLE_DICTIONARY;
+        };
+        bits::write_deltas(&self.page, out);
+        self.page.clear();
+        *text = std::mem::replace(bytes, Vec::with_capacity(2 * PAGE_BYTES));
+        Encoding::DELTA_LENGTH_BYTE_ARRAY
     }
 
     fn write_dictionary(&mut self, out: &mut Vec<u8>) -> usize {

@@ -35,13 +35,7 @@ pub struct Arrival<'a> {
     pub target: Arc<Target>,
 }
 
-impl<'a> Arrival<'a> {
-    /// The document as its first pipeline gets it.
-    pub fn document(&self, arena: &'a Arena) -> Document<'a> {
-        let metadata = Metadata { index: arena.str(&self.target.name), ..self.metadata };
-        Document::new(arena, self.root, metadata, Utc::now())
-    }
-
+impl Arrival<'_> {
     /// Each path with the name of the dynamic template that is to map it.
     pub fn dynamic_templates(&self) -> Vec<(String, String)> {
         let owned =
@@ -68,6 +62,12 @@ pub fn parse_source<'a>(arena: &'a Arena, bytes: &'a [u8]) -> Result<Source<'a>>
     })
 }
 
+/// A document as its first pipeline gets it.
+#[inline]
+pub fn first_document<'a>(arena: &'a Arena, root: Map<'a>, metadata: Metadata<'a>, target: &Target) -> Document<'a> {
+    Document::new(arena, root, Metadata { index: arena.str(&target.name), ..metadata }, Utc::now())
+}
+
 impl<'a, 't> Journey<'a, 't> {
     pub fn new(arena: &'a Arena, runner: &'a Runner, targets: Option<&'t mut Targets>) -> Self {
         runner.lookups.next_document();
@@ -81,7 +81,8 @@ impl<'a, 't> Journey<'a, 't> {
             self.arrivals.push(start);
             return Ok(());
         }
-        self.enter(start.document(self.arena), &start.target, start.target.first_pipeline(requested))
+        let Arrival { root, metadata, target } = start;
+        self.enter(first_document(self.arena, root, metadata, &target), &target, target.first_pipeline(requested))
     }
 
     /// As [`Self::travel`], for a document that is already in its first pipeline.

@@ -6,10 +6,10 @@ use sluicer_document::json::{self, Source};
 use sluicer_document::{Arena, Value};
 use sluicer_error::Result;
 use sluicer_mapping::ID;
-use sluicer_pipeline::{Paused, Pipeline};
+use sluicer_pipeline::{Metadata, Paused, Pipeline};
 
 use super::batch::{Batch, Op};
-use super::journey::{Arrival, Halt, Journey, parse_source};
+use super::journey::{Arrival, Halt, Journey, first_document, parse_source};
 use super::load::key_of;
 use super::prepare::{Notes, Verdict, metadata_of};
 use super::rows::Rows;
@@ -87,7 +87,7 @@ impl<'p> Pass<'p> {
         &mut self,
         arenas: &[Arena],
         numbers: &[u32],
-        target: &Arc<Target>,
+        target: &Target,
         pipeline: &'p Pipeline,
         waiting: &mut Vec<u32>,
     ) -> usize {
@@ -95,8 +95,8 @@ impl<'p> Pass<'p> {
         let mut started = 0;
         for ((arena, &number), run) in arenas.iter().zip(numbers).zip(&mut runs) {
             // What does not get this far starts again below, and fails there.
-            if let Ok((start, _)) = read(arena, batch.op(number), target.clone()) {
-                pipeline.run_to_pause(start.document(arena), self.runner, run);
+            if let Ok((Source { root, .. }, metadata)) = read(arena, batch.op(number)) {
+                pipeline.run_to_pause(first_document(arena, root, metadata, target), self.runner, run);
             }
             (started, bytes) = (started + 1, bytes + arena.allocated_bytes());
             if bytes > GROUP_BYTES {
@@ -177,8 +177,8 @@ impl<'p> Pass<'p> {
         let text = match paused {
             Some(paused) => journey.resume(paused, &target).map(|()| None)?,
             None => {
-                let (start, text) = read(arena, op, target)?;
-                journey.travel(start, op.pipeline())?;
+                let (Source { root, text }, metadata) = read(arena, op)?;
+                journey.travel(Arrival { root, metadata, target }, op.pipeline())?;
                 text.filter(|_| journey.executed.is_empty())
             }
         };
@@ -210,7 +210,7 @@ fn id_column(op: Op<'_>) -> Option<&str> {
 
 /// The operation's document, and its text if that can be stored as it is.
 #[inline]
-fn read<'a>(arena: &'a Arena, op: Op<'a>, target: Arc<Target>) -> Result<(Arrival<'a>, Option<&'a str>)> {
+fn read<'a>(arena: &'a Arena, op: Op<'a>) -> Result<(Source<'a>, Metadata<'a>)> {
     let (Source { root, mut text }, mut metadata) = (parse_source(arena, op.source())?, metadata_of(arena, op));
     if let Some(column) = id_column(op) {
         metadata.id = key_of(arena, root, column).ok();
@@ -221,5 +221,5 @@ fn read<'a>(arena: &'a Arena, op: Op<'a>, target: Arc<Target>) -> Result<(Arriva
         root.remove(ID);
         text = None;
     }
-    Ok((Arrival { root, metadata, target }, text))
+    Ok((Source { root, text }, metadata))
 }

@@ -105,7 +105,8 @@ fn has(part: Part<'_>, position: Position) -> bool {
     let [x, y] = position;
     let crosses_ray = |[[x1, y1], [x2, y2]]: &Edge| (*y1 > y) != (*y2 > y) && x < x1 + (y - y1) / (y2 - y1) * (x2 - x1);
     part.bounds.overlap(Bounds::at(position), 0.0)
-        && ((part.is_area && part.edges(0.0).filter(crosses_ray).count() % 2 == 1)
+        && (part.is_box
+            || (part.is_area && part.edges(0.0).filter(crosses_ray).count() % 2 == 1)
             || part.edges(0.0).any(|edge| place_on(edge, position).is_some()))
 }
 

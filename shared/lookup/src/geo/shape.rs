@@ -1,7 +1,7 @@
 //! Shapes as bytes that are compared where they lie, with no unpacking.
 //!
 //! ```text
-//! part: is area u8 | west, south, east, north f64 | count u32 | count × (lon, lat f64)
+//! part: kind u8 | west, south, east, north f64 | count u32 | count × (lon, lat f64)
 //! ```
 //!
 //! A part is a point (its position twice), a line or a polygon, whose rings are parted by a position of NaN. Its
@@ -17,6 +17,10 @@ use crate::key::for_each_item;
 
 /// Positions this many degrees apart, a tenth of a millimetre, are the same.
 pub(super) const TOLERANCE: f64 = 1e-9;
+
+/// The kinds of part, besides 0 for a point or a line. A box is a polygon that fills its bounds.
+const POLYGON: u8 = 1;
+const BOX: u8 = 2;
 
 const POSITION_BYTES: usize = 16;
 const GAP: Position = [f64::NAN; 2];
@@ -46,22 +50,23 @@ impl Figure {
     }
 
     pub fn add_point(&mut self, GeoPoint { lat, lon }: GeoPoint) {
-        self.add_part(false, [[lon, lat]; 2].into_iter());
+        self.add_part(0, [[lon, lat]; 2].into_iter());
     }
 
     pub fn add_shape(&mut self, shape: &Shape) {
         shape.points.iter().for_each(|&[lon, lat]| self.add_point(GeoPoint { lat, lon }));
-        shape.lines.iter().for_each(|line| self.add_part(false, line.iter().copied()));
+        shape.lines.iter().for_each(|line| self.add_part(0, line.iter().copied()));
         for rings in &shape.polygons {
-            self.add_part(true, rings.iter().flat_map(|ring| [GAP].into_iter().chain(ring.iter().copied())).skip(1));
+            let kind = if matches!(&rings[..], [ring] if is_box(ring)) { BOX } else { POLYGON };
+            self.add_part(kind, rings.iter().flat_map(|ring| [GAP].into_iter().chain(ring.iter().copied())).skip(1));
         }
     }
 
-    fn add_part(&mut self, is_area: bool, positions: impl Iterator<Item = Position> + Clone) {
+    fn add_part(&mut self, kind: u8, positions: impl Iterator<Item = Position> + Clone) {
         let Bounds { west, south, east, north } = Bounds::around(positions.clone());
         let turn = if west.abs() > 180.0 { 360f64.copysign(-west) } else { 0.0 };
         let bytes = |[lon, lat]: Position| [(lon + turn).to_le_bytes(), lat.to_le_bytes()];
-        self.0.push(is_area.into());
+        self.0.push(kind);
         self.0.extend_from_slice([[west, south], [east, north]].map(bytes).as_flattened().as_flattened());
         self.0.extend_from_slice(&(positions.clone().count() as u32).to_le_bytes());
         positions.for_each(|position| self.0.extend_from_slice(bytes(position).as_flattened()));
@@ -79,6 +84,12 @@ impl Figure {
     pub(crate) fn geometry(&self) -> Geometry<'_> {
         Geometry(&self.0)
     }
+}
+
+fn is_box(ring: &[Position]) -> bool {
+    let &[first, second, opposite, fourth, last] = ring else { return false };
+    let (one, other) = ([first[0], opposite[1]], [opposite[0], first[1]]);
+    first == last && ([second, fourth] == [one, other] || [second, fourth] == [other, one])
 }
 
 /// `None` for all that needs a [`Figure`], and for what is not valid.
@@ -152,6 +163,7 @@ pub(crate) struct Geometry<'b>(pub &'b [u8]);
 #[derive(Clone, Copy)]
 pub(crate) struct Part<'b> {
     pub is_area: bool,
+    pub is_box: bool,
     pub bounds: Bounds,
     positions: &'b [[u8; POSITION_BYTES]],
 }
@@ -161,13 +173,18 @@ impl<'b> Geometry<'b> {
     pub fn parts(self) -> impl Iterator<Item = Part<'b>> {
         let mut rest = self.0;
         std::iter::from_fn(move || {
-            let is_area = *rest.split_off_first()? != 0;
+            let kind = *rest.split_off_first()?;
             let (corners, after) = rest.split_first_chunk::<{ 2 * POSITION_BYTES }>()?;
             let (count, after) = after.split_first_chunk()?;
             let (positions, after) = after.split_at_checked(u32::from_le_bytes(*count) as usize * POSITION_BYTES)?;
             let [[west, south], [east, north]] = [0, 1].map(|corner| position(&corners.as_chunks().0[corner]));
             rest = after;
-            Some(Part { is_area, bounds: Bounds { west, south, east, north }, positions: positions.as_chunks().0 })
+            Some(Part {
+                is_area: kind != 0,
+                is_box: kind == BOX,
+                bounds: Bounds { west, south, east, north },
+                positions: positions.as_chunks().0,
+            })
         })
     }
 

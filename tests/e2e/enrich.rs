@@ -336,6 +336,38 @@ fn ranges_shapes_and_keys_of_several_fields_match_and_outlive_sled() {
     ["held", "remote"].into_iter().for_each(|suffix| check(&cluster.rest, suffix));
 }
 
+#[test]
+fn the_fields_of_matched_shapes_are_searchable() {
+    let cluster = Cluster::start(Layout::OneProcess);
+    let rest = &cluster.rest;
+    rest.ok("PUT", "/plots", json!({"mappings": {"properties": {"area": {"type": "geo_shape"}}}}));
+    let plot = |n: i32| {
+        let ring = [[0.0, 0.0], [0.5, 0.0], [0.5, 1.5], [0.0, 0.0]].map(|[lon, lat]| [lon + f64::from(n), lat]);
+        let name = if n == 7 { "a \"quoted\" one".into() } else { format!("plot {n}") };
+        json!({"area": {"type": "Polygon", "coordinates": [ring]}, "name": name, "rent": 10 * n})
+    };
+    load(rest, "plots", (0..20).map(plot));
+    let policy = json!({"indices": "plots", "match_field": "area", "enrich_fields": ["name", "rent"]});
+    create(rest, "plots", json!({"geo_match": policy}));
+    let enrich = json!({"enrich": {"policy_name": "plots", "field": "at", "target_field": "plot"}});
+    rest.ok("PUT", "/_ingest/pipeline/plots", json!({"processors": [enrich]}));
+    let visit = |n: i32| {
+        format!("{}\n{}\n", json!({"index": {"_id": n.to_string()}}), json!({"at": [f64::from(n % 20) + 0.4, 0.1]}))
+    };
+    rest.ok("POST", "/visits/_bulk?pipeline=plots", (0..60).map(visit).collect::<String>());
+
+    let sum = |field| json!({"sum": {"field": field}});
+    let aggs = json!({"rent": sum("plot.rent"), "corners": sum("plot.area.coordinates")});
+    let sums = rest.ok("POST", "/visits/_search", json!({"aggs": aggs}))["aggregations"].take();
+    // The plots' numbers add up to 190, and each is visited three times.
+    assert_eq!([&sums["rent"]["value"], &sums["corners"]["value"]], [3.0 * 1900.0, 3.0 * (4.0 * 190.0 + 20.0 * 2.5)]);
+    for n in [7, 8, 19] {
+        let query = json!({"query": {"term": {"plot.name.keyword": plot(n)["name"]}}});
+        assert_eq!(rest.ok("POST", "/visits/_count", query)["count"], 3);
+        assert_eq!(rest.ok("GET", &format!("/visits/_source/{}", 40 + n), "")["plot"], plot(n));
+    }
+}
+
 #[tokio::test]
 async fn backends_look_keys_up_over_grpc() {
     let cluster = Cluster::start(Layout::OneProcess);

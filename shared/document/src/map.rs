@@ -12,7 +12,7 @@ use bumpalo::collections::Vec as BumpVec;
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 
-use crate::json::{Parser, Written};
+use crate::json::{Outline, Parser, Written};
 use crate::{Arena, Value};
 
 const LARGEST_SCANNED: usize = 32;
@@ -116,6 +116,12 @@ impl<'a> Map<'a> {
     #[inline]
     pub fn unread_text(self) -> Option<Parser<'a>> {
         self.0.borrow().unread().map(Written::parser)
+    }
+
+    /// Likewise the outline of that text, if it has one.
+    #[inline]
+    pub fn unread_outline(self) -> Option<Outline<'a>> {
+        self.0.borrow().unread()?.outline()
     }
 
     #[inline]

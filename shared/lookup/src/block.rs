@@ -12,6 +12,7 @@
 //! says enough to pass over most entries unread, and lines that will be needed are asked for together.
 
 use std::cmp::Reverse;
+use std::ops::Deref;
 
 use prefetch_index::prefetch_index;
 use sluicer_error::{Error, Result};
@@ -19,7 +20,8 @@ use sluicer_error::{Error, Result};
 const COUNT_BYTES: usize = 4;
 const SLOT_BYTES: usize = 8;
 const LINE_BYTES: usize = 64;
-const LINES_AHEAD: usize = 5;
+const SLOT_LINES: usize = 5;
+const ENTRY_LINES: usize = 8;
 
 /// The rank of entries that are not rows, but signposts to smaller cells of the globe.
 pub(crate) const SIGNPOST: u64 = u64::MAX;
@@ -64,11 +66,17 @@ fn term_bits(tag: u32) -> u32 {
     tag >> u16::BITS
 }
 
+/// Starts to load a block's slots.
+#[inline]
+pub(crate) fn load_ahead(block: &[u8]) {
+    load_lines(block, SLOT_LINES);
+}
+
 /// Starts to load the first cache lines of `bytes`, all at once.
 #[inline]
-pub(crate) fn load_ahead(bytes: &[u8]) {
+fn load_lines(bytes: &[u8], lines: usize) {
     let last = bytes.len().saturating_sub(1);
-    (0..LINES_AHEAD).for_each(|line| prefetch_index(bytes, last.min(line * LINE_BYTES)));
+    (0..lines).for_each(|line| prefetch_index(bytes, last.min(line * LINE_BYTES)));
 }
 
 /// One way to reach a row.
@@ -144,40 +152,71 @@ impl<'b> Block<'b> {
 
     /// Each entry's tag and bytes.
     pub fn entries(self) -> impl Iterator<Item = (u32, &'b [u8])> {
-        (0..self.slots.len()).map_while(move |position| Some((self.tag_at(position)?, self.bytes_at(position)?)))
+        (0..self.slots.len())
+            .map_while(move |position| Some((tag_and_end(&self.slots[position]).0, self.bytes_at(position)?)))
     }
 
+    /// Where the entries before `position` end.
     #[inline]
-    fn tag_at(self, position: usize) -> Option<u32> {
-        self.slots.get(position).map(|slot| tag_and_end(slot).0)
+    fn start_of(self, position: usize) -> usize {
+        self.slots.get(position.wrapping_sub(1)).map_or(0, |slot| tag_and_end(slot).1)
     }
 
     #[inline]
     fn bytes_at(self, position: usize) -> Option<&'b [u8]> {
-        let end_of = |position: usize| self.slots.get(position).map_or(0, |slot| tag_and_end(slot).1);
-        self.entries.get(end_of(position.wrapping_sub(1))..end_of(position))
+        self.entries.get(self.start_of(position)..self.start_of(position + 1))
     }
 
-    /// The entries of a term whose margins surround `asked`, best first. Now and then another term's are among them.
+    /// The entries of a term whose margins surround `asked`. Now and then another term's are among them.
+    ///
+    /// It reads only slots, and starts to load the best entry and the term's next one, which mostly settle a lookup.
     #[inline]
-    pub fn entries_of(self, term: u64, asked: Margins) -> impl Iterator<Item = Entry<'b>> {
-        self.entry_bytes_of(term, asked).map_while(Entry::read)
-    }
-
-    /// It touches only the slots.
-    #[inline]
-    pub fn entry_bytes_of(self, term: u64, asked: Margins) -> impl Iterator<Item = &'b [u8]> {
+    pub fn entries_of(self, term: u64, asked: Margins) -> Candidates<'b> {
         let wanted = term_bits(term as u32);
-        let mut next = self.slots.partition_point(|slot| term_bits(tag_and_end(slot).0) < wanted);
-        std::iter::from_fn(move || {
-            loop {
-                let tag = self.tag_at(next).filter(|tag| term_bits(*tag) == wanted)?;
-                next += 1;
-                if Margins(tag as u16).surround(asked) {
-                    return self.bytes_at(next - 1);
-                }
-            }
-        })
+        let next = self.slots.partition_point(|slot| term_bits(tag_and_end(slot).0) < wanted);
+        let mut candidates = Candidates { block: self, next, wanted, asked };
+        if let Some(best) = candidates.seek() {
+            let after = best + 1 + usize::from(candidates.margins_at(best + 1).is_some());
+            load_lines(self.entries.get(self.start_of(best)..self.start_of(after)).unwrap_or_default(), ENTRY_LINES);
+        }
+        candidates
+    }
+}
+
+/// Best first.
+#[derive(Clone)]
+pub(crate) struct Candidates<'b> {
+    block: Block<'b>,
+    next: usize,
+    wanted: u32,
+    asked: Margins,
+}
+
+impl Candidates<'_> {
+    /// `None` past the term's entries.
+    #[inline]
+    fn margins_at(&self, position: usize) -> Option<Margins> {
+        let (tag, _) = tag_and_end(self.block.slots.get(position)?);
+        (term_bits(tag) == self.wanted).then_some(Margins(tag as u16))
+    }
+
+    #[inline]
+    fn seek(&mut self) -> Option<usize> {
+        while !self.margins_at(self.next)?.surround(self.asked) {
+            self.next += 1;
+        }
+        Some(self.next)
+    }
+}
+
+impl<'b> Iterator for Candidates<'b> {
+    type Item = Entry<'b>;
+
+    #[inline]
+    fn next(&mut self) -> Option<Entry<'b>> {
+        let position = self.seek()?;
+        self.next += 1;
+        Entry::read(self.block.bytes_at(position)?)
     }
 }
 
@@ -189,21 +228,36 @@ fn tag_and_end(slot: &[u8; SLOT_BYTES]) -> (u32, usize) {
 
 /// Makes a block of entries with their tags. Repeats are left out.
 pub(crate) fn pack(mut entries: Vec<(u32, &[u8])>) -> Result<Vec<u8>> {
-    if entries.is_empty() {
-        return Ok(Vec::new());
-    }
     let order = |bytes| Entry::read(bytes).map(|entry| entry.order());
     entries.sort_unstable_by(|a, b| {
         term_bits(a.0).cmp(&term_bits(b.0)).then_with(|| (order(a.1), a).cmp(&(order(b.1), b)))
     });
     entries.dedup();
+    join(&entries)
+}
+
+/// The same block, but with what `write` appends in the place of each row.
+pub fn rewrite_rows(block: &[u8], mut write: impl FnMut(&mut Vec<u8>, &[u8])) -> Result<Vec<u8>> {
+    let rewrite = |(tag, bytes): (u32, &[u8])| {
+        let row = Entry::read(bytes).map(|entry| entry.row).unwrap_or_default();
+        let mut entry = bytes[..bytes.len() - row.len()].to_vec();
+        write(&mut entry, row);
+        (tag, entry)
+    };
+    join(&Vec::from_iter(Block::new(block).entries().map(rewrite)))
+}
+
+fn join(entries: &[(u32, impl Deref<Target = [u8]>)]) -> Result<Vec<u8>> {
+    if entries.is_empty() {
+        return Ok(Vec::new());
+    }
     let bytes = entries.iter().map(|(_, entry)| SLOT_BYTES + entry.len()).sum::<usize>();
     if u32::try_from(bytes).is_err() {
         return Err(Error::illegal_argument("more than 4 GB of rows share one key"));
     }
     let (mut block, mut end) = (Vec::with_capacity(COUNT_BYTES + bytes), 0);
     block.extend((entries.len() as u32).to_le_bytes());
-    for (tag, entry) in &entries {
+    for (tag, entry) in entries {
         end += entry.len() as u64;
         block.extend((end << 32 | u64::from(*tag)).to_le_bytes());
     }

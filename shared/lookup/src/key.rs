@@ -56,6 +56,10 @@ impl Schema {
         &self.fields
     }
 
+    pub fn has_shapes(&self) -> bool {
+        matches!(&self.place, Place::Geo(field) if field.field_type == FieldType::GeoShape)
+    }
+
     /// Every combination of the values that are compared as text. `values` has one for each field.
     #[inline]
     pub(crate) fn keys<'a>(&self, arena: &'a Arena, values: &[Value<'a>]) -> Result<Keys<'a>> {

@@ -18,6 +18,7 @@ mod together;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
+pub use block::rewrite_rows;
 pub use entries::Entries;
 pub use geo::{Figure, Relation};
 pub use key::{KeyField, Schema};

@@ -6,7 +6,7 @@ use sluicer_document::{Arena, Value};
 use sluicer_error::{Error, Result};
 use smallvec::SmallVec;
 
-use crate::block::{Block, Entry, Margins, Order, SHARED_ROW, SIGNPOST, load_ahead};
+use crate::block::{Block, Candidates, Entry, Margins, Order, SHARED_ROW, SIGNPOST, load_ahead};
 use crate::geo::{Cell, Extent, Figure, Geometry, single_point};
 use crate::key::{Place, check_combinations, for_each_item};
 use crate::range::{self, Ranges};
@@ -46,15 +46,14 @@ impl<B: AsRef<[u8]> + Clone> Hit<B> {
     }
 
     #[inline]
-    pub fn row_bytes(&self) -> usize {
-        self.end - self.start
+    pub fn bytes(&self) -> &[u8] {
+        &self.block.as_ref()[self.start..self.end]
     }
 
     /// The row's JSON.
     #[inline]
     pub fn row(&self) -> Result<&str> {
-        let row = simdutf8::basic::from_utf8(&self.block.as_ref()[self.start..self.end]);
-        row.map_err(|_| damaged())
+        simdutf8::basic::from_utf8(self.bytes()).map_err(|_| damaged())
     }
 }
 
@@ -212,20 +211,13 @@ impl<'l, R: Fn(u32) -> Result<B>, B: AsRef<[u8]> + Clone> Search<'l, R, B> {
 
     #[inline]
     fn look_in(&mut self, block: &B, term: u64, asked: Margins, key: &[u8], fits: &impl Fn(&[u8]) -> bool) {
-        let entries = Block::new(block.as_ref()).entry_bytes_of(term, asked);
-        self.offer_each(block, entries.inspect(|bytes| load_ahead(bytes)), key, fits);
+        self.offer_each(block, Block::new(block.as_ref()).entries_of(term, asked), key, fits);
     }
 
-    /// The entries lie in `block`, and come best first.
+    /// The entries lie in `block`.
     #[inline]
-    pub fn offer_each<'e>(
-        &mut self,
-        block: &B,
-        entries: impl Iterator<Item = &'e [u8]>,
-        key: &[u8],
-        fits: &impl Fn(&[u8]) -> bool,
-    ) {
-        for entry in entries.map_while(Entry::read) {
+    pub fn offer_each(&mut self, block: &B, entries: Candidates<'_>, key: &[u8], fits: &impl Fn(&[u8]) -> bool) {
+        for entry in entries {
             if !self.offer(block, entry, key, fits) {
                 break;
             }

@@ -3,6 +3,7 @@
 //! One lookup waits for memory three times in a row: for its block's address, for the slots, and for the entry. Here
 //! each of these waits is shared by all the lookups.
 
+use prefetch_index::prefetch_index;
 use sluicer_document::{Arena, Value};
 use sluicer_error::Result;
 use sluicer_mapping::Position;
@@ -57,25 +58,21 @@ impl Schema {
             let Some(plain) = self.plain(arena, &question) else { continue };
             let before = probes.len();
             plain.add_first_probes(layout, &mut probes);
+            probes[before..].iter().for_each(|(_, term, _)| prefetch_index(blocks, layout.block_of(*term) as usize));
             plains.push((number, plain, probes.len() - before));
         }
         probes.iter().for_each(|(_, term, _)| load_ahead(read(layout.block_of(*term))));
         let mut opened = SmallVec::<[_; INLINE_PROBES]>::new();
         for &(level, term, margins) in &probes {
             let block = read(layout.block_of(term));
-            let mut entries = Block::new(block).entry_bytes_of(term, margins);
-            // The two best entries of a term mostly settle a lookup.
-            let best = [entries.next(), entries.next()];
-            best.into_iter().flatten().for_each(load_ahead);
-            opened.push((level, block, best, entries));
+            opened.push((level, block, Block::new(block).entries_of(term, margins)));
         }
-        let mut opened = opened.iter_mut();
+        let mut opened = opened.iter();
         for &(number, Plain { key, spot, max_matches }, probes) in &plains {
             let mut search = Search::new(layout, |number| Ok(read(number)), max_matches);
-            for &mut (level, block, best, ref mut others) in opened.by_ref().take(probes) {
+            for &(level, block, ref entries) in opened.by_ref().take(probes) {
                 if !matches!(spot, Spot::Number(ranges, _) if !search.could_gain_from(ranges, level)) {
-                    search
-                        .offer_each(&block, best.into_iter().flatten().chain(others), key, &|place| spot.is_in(place));
+                    search.offer_each(&block, entries.clone(), key, &|place| spot.is_in(place));
                 }
             }
             if spot.search_other_levels(&mut search, layout, key).and_then(|()| search.read_shared_rows()).is_ok() {

@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::path::Path;
 
+use sluicer_document::json::Unread;
 use sluicer_document::{Arena, Value};
 use sluicer_error::Result;
 
@@ -58,4 +59,4 @@ pub struct Lookup<'a> {
 }
 
 /// Rows as objects that `json::write` wrote. A document parses its own copy, if at all, so none can change another's.
-pub type Rows<'a> = &'a [&'a str];
+pub type Rows<'a> = &'a [Unread<'a>];

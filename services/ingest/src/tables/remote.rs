@@ -117,9 +117,9 @@ impl Answers {
         };
         match matches.as_deref() {
             Some(Matches { error: Some(error), .. }) => Err(error_from_proto(error.clone())),
-            Some(Matches { rows, .. }) => {
-                Ok(Some(request.arena.bump().alloc_slice_fill_iter(rows.iter().map(|row| request.arena.str(row)))))
-            }
+            Some(Matches { rows, .. }) => Ok(Some(
+                request.arena.bump().alloc_slice_fill_iter(rows.iter().map(|row| request.arena.str(row).into())),
+            )),
             None => Ok(None),
         }
     }

@@ -4,8 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
 use sluicer_document::Arena;
+use sluicer_document::json::{Unread, write_outlined};
 use sluicer_error::{Error, Kind, Result};
-use sluicer_lookup::{FORMAT, Hit, Hits, Layout, Question, Relation, Schema};
+use sluicer_lookup::{FORMAT, Hits, Layout, Question, Relation, Schema, rewrite_rows};
 use sluicer_pipeline::{Lookup, Rows};
 use sluicer_proto::internal::enrich::v1::table_service_client::TableServiceClient;
 use sluicer_proto::internal::enrich::v1::{SyncRequest, SyncResponse, Version};
@@ -45,7 +46,7 @@ impl Held {
     pub fn find_together(&self, requests: &[&Lookup<'_>]) {
         let questions = requests.iter().map(|request| (request.arena, question(request)));
         self.schema.find_together(&self.layout, &self.blocks, questions, |number, hits| {
-            if hits.iter().map(Hit::row_bytes).sum::<usize>() <= LARGEST_EARLY_ANSWER {
+            if hits.iter().map(|hit| hit.bytes().len()).sum::<usize>() <= LARGEST_EARLY_ANSWER {
                 requests[number].found.set(copy_rows(requests[number].arena, hits).ok());
             }
         });
@@ -60,9 +61,9 @@ fn question<'a>(request: &Lookup<'a>) -> Question<'a, 'a> {
 
 #[inline]
 fn copy_rows<'a>(arena: &'a Arena, hits: &Hits<&[u8]>) -> Result<Rows<'a>> {
-    let rows = arena.bump().alloc_slice_fill_copy(hits.len(), "");
+    let rows = arena.bump().alloc_slice_fill_copy(hits.len(), Unread::default());
     for (row, hit) in rows.iter_mut().zip(hits) {
-        *row = arena.str(hit.row()?);
+        *row = Unread::from_bytes(arena.bump().alloc_slice_copy(hit.bytes()))?;
     }
     Ok(rows)
 }
@@ -76,15 +77,20 @@ impl Replica {
         let Ok((FORMAT, fields, layout)) = serde_json::from_str::<(_, _, Layout)>(&response.layout) else {
             return Err(Error::unavailable("the enrich node keeps its tables in the format of another version"));
         };
+        let schema = Schema::new(fields)?;
         let kept = previous.and_then(|previous| previous.held.as_ref()).filter(|_| response.partial);
         let mut blocks = kept.map(|held| held.blocks.clone()).unwrap_or_default();
         blocks.resize(layout.blocks() as usize, Arc::default());
         for block in response.blocks {
             let place =
                 blocks.get_mut(block.number as usize).ok_or_else(|| Error::corrupt("a block is outside its table"))?;
-            *place = Arc::from(&*block.data);
+            // A shape's coordinates take long to read. For other rows, an outline is not worth its memory.
+            *place = match schema.has_shapes() {
+                true => rewrite_rows(&block.data, write_outlined)?.into(),
+                false => Arc::from(&*block.data),
+            };
         }
-        Ok(Self { version, held: Some(Held { schema: Schema::new(fields)?, layout, blocks }) })
+        Ok(Self { version, held: Some(Held { schema, layout, blocks }) })
     }
 }
 

@@ -3,14 +3,16 @@
 //! The parser is our own because it borrows strings from the input, keeps integers of any size, and has
 //! Elasticsearch's rules: comments are allowed and duplicate keys are not.
 
+mod outline;
 mod read;
 mod write;
 mod written;
 
+pub use outline::{Outline, write_outlined};
 pub use read::{Parser, Source, parse, parse_definition, parse_document, parse_lenient, visit_members};
 pub use write::{to_serde, to_string, write, write_double, write_str};
 pub(crate) use written::Written;
-pub use written::unread_object;
+pub use written::{Unread, unread_object};
 
 /// The position of the first quote, backslash or control character from `at` on, or else the end. It tests eight
 /// bytes at a time.

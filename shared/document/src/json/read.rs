@@ -1,5 +1,7 @@
 //! The JSON parser.
 
+mod trusted;
+
 use sluicer_error::{Error, Result};
 
 use super::end_of_plain;
@@ -95,6 +97,10 @@ impl<'a> Parser<'a> {
             None => Ok(()),
             Some(_) => Err(self.unexpected("nothing more after the value")),
         }
+    }
+
+    pub(super) fn passed(&self) -> &'a [u8] {
+        &self.text.as_bytes()[..self.at]
     }
 
     #[inline]
@@ -196,31 +202,6 @@ impl<'a> Parser<'a> {
         let list = List::with_capacity(self.arena, if self.is_followed_by(b']') { 0 } else { 2 });
         self.items(|parser| parser.value(depth).map(|item| list.push(item)))?;
         Ok(list)
-    }
-
-    /// Passes over the array that comes next, if it holds only finite decimals and arrays of them, in at most `levels`
-    /// levels and with no spaces. Otherwise it stays where it is, but `found` may have grown. It takes commas on trust.
-    pub fn decimals(&mut self, levels: usize, found: &mut Vec<f64>) -> bool {
-        let (mut ahead, mut open) = (Self { ..*self }, 0);
-        loop {
-            match ahead.peek() {
-                Some(b',') => {}
-                Some(b'[') if open < levels => open += 1,
-                Some(b']') if open > 1 => open -= 1,
-                Some(b']') => break,
-                Some(b'-' | b'0'..=b'9') => match ahead.number() {
-                    Ok(Value::Double(number)) if number.is_finite() => {
-                        found.push(number);
-                        continue;
-                    }
-                    _ => return false,
-                },
-                _ => return false,
-            }
-            ahead.at += 1;
-        }
-        self.at = ahead.at + 1;
-        true
     }
 
     fn is_followed_by(&self, byte: u8) -> bool {

@@ -155,3 +155,91 @@ fn an_unread_object_is_written_exactly_as_deep_as_a_parsed_one() {
     to_string(Value::Map(polygon)).unwrap();
     assert!(polygon.unread_text().is_some(), "a long list is no reason to read it");
 }
+
+/// What a shortcut gives for the first of two members. The second must be found afterwards, whatever it gave.
+fn by_shortcut<T>(value: &str, shortcut: impl Fn(&mut Parser<'_>) -> Option<T>) -> Option<T> {
+    let (arena, text, mut found) = (Arena::new(), format!(r#"{{"a":{value},"b":7}}"#), None);
+    let mut members = 0;
+    let read = Parser::new(&arena, &text).members(|parser, key| {
+        members += 1;
+        if key == "a" {
+            found = shortcut(parser);
+        }
+        if key == "a" && found.is_some() { Ok(()) } else { parser.inner_value().map(drop) }
+    });
+    assert!(read.is_ok() && members == 2, "{text}");
+    found
+}
+
+#[test]
+fn shortcuts_give_what_serde_gives_or_leave_the_value_alone() {
+    let (mut random, mut taken) = (StdRng::seed_from_u64(5), [0; 2]);
+    for _ in 0..3000 {
+        let value = random_json(&mut random, 1);
+        let text = value.to_string();
+        let string = by_shortcut(&text, |parser| parser.plain_string(4).map(String::from));
+        assert_eq!(string.as_deref(), value.as_str().filter(|own| own.len() <= 4 && !text.contains('\\')));
+        let integer = by_shortcut(&text, |parser| parser.small_integer());
+        assert_eq!(integer, value.as_i64().filter(|number| (0..1_000_000_000).contains(number)));
+        taken = [taken[0] + usize::from(string.is_some()), taken[1] + usize::from(integer.is_some())];
+    }
+    assert!(taken.iter().all(|count| *count > 40), "{taken:?}");
+}
+
+#[test]
+fn decimals_are_rounded_as_the_standard_library_rounds_them() {
+    let read = |text: &str| {
+        by_shortcut(text, |parser| {
+            let mut found = Vec::new();
+            parser.decimals(2, &mut found).map(|()| Vec::from_iter(found.into_iter().map(f64::to_bits)))
+        })
+    };
+    let mut random = StdRng::seed_from_u64(6);
+    let mut decimal = |_| {
+        let (whole, places) = (random.random::<u64>() >> random.random_range(0..64), random.random_range(1..20));
+        let fraction = String::from_iter((0..places).map(|_| random.random_range('0'..='9')));
+        let [sign, exponent] = [["", "", "-"], ["", "", "E-7"]].map(|all| *all.choose(&mut random).unwrap());
+        format!("{sign}{whole}.{fraction}{exponent}")
+    };
+    for _ in 0..3000 {
+        let [a, b, c] = [0; 3].map(&mut decimal);
+        let expected = [&a, &b, &c].map(|text| text.parse::<f64>().unwrap().to_bits());
+        assert_eq!(read(&format!("[[{a},{b}],{c}]")).unwrap(), expected, "{a} {b} {c}");
+        assert_eq!(read(&a).unwrap(), expected[..1]);
+    }
+    assert_eq!(read("-0.0").unwrap(), [(-0f64).to_bits()]);
+    for other in ["1", "[]", "[1.5,2]", "[1.5,[]]", "[[[1.5]]]", "[1.5,null]", r#"[1.5,"2.5"]"#, "[1.0E999]", "{}"] {
+        assert_eq!(read(other), None, "{other}");
+    }
+}
+
+fn with_outline<T>(text: &str, look: impl FnOnce(Option<Outline<'_>>) -> T) -> T {
+    let (arena, mut bytes) = (Arena::new(), Vec::new());
+    write_outlined(&mut bytes, text.as_bytes());
+    let map = unread_object(&arena, Unread::from_bytes(&bytes).unwrap()).unwrap();
+    assert_eq!(to_string(Value::Map(map)).unwrap(), text);
+    look(map.unread_outline())
+}
+
+#[test]
+fn an_outline_has_the_shape_and_the_values() {
+    with_outline(r#"{"a\"":{"é":"one","at":[[2.5,-1.0],[0.25]]},"n":70000,"s":""}"#, |outline| {
+        let (mut outline, mut decimals) = (outline.unwrap(), Vec::new());
+        assert_eq!((outline.shape, outline.longest_string), (r#"{"a\"":{"é":s,"at":d},"n":i,"s":s}"#.as_bytes(), 3));
+        assert_eq!(outline.string(), Some("one"));
+        outline.decimals(&mut decimals).unwrap();
+        assert_eq!(decimals, [-1.0, 0.25, 2.5]);
+        assert_eq!((outline.integer(), outline.string(), outline.integer()), (Some(70_000), Some(""), None));
+    });
+}
+
+#[test]
+fn only_small_objects_of_plain_values_have_an_outline() {
+    let has_one = |value: &str| with_outline(&format!(r#"{{"a":{value}}}"#), |outline| outline.is_some());
+    let deep = |levels: usize| format!("{}1.5{}", "[".repeat(levels), "]".repeat(levels));
+    let long = |count: usize| format!("[{}]", vec!["1.5"; count].join(","));
+    assert!(has_one(&deep(Outline::LEVELS - 1)) && has_one(&long(2000)));
+    for other in ["true", "null", "-1", "[1]", r#"["a"]"#, r#""\n""#, &deep(Outline::LEVELS), &long(20_000)] {
+        assert!(!has_one(other), "{other}");
+    }
+}

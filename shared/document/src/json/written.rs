@@ -2,22 +2,41 @@
 
 use sluicer_error::{Error, Result};
 
-use super::Parser;
+use super::{Outline, Parser};
 use crate::{Arena, Map, Value};
+
+/// The text of an object that [`super::write`] made, and its [`Outline`] if it has one.
+#[derive(Clone, Copy, Default)]
+pub struct Unread<'a> {
+    pub(super) text: &'a str,
+    pub(super) outline: &'a [u8],
+}
+
+impl<'a> From<&'a str> for Unread<'a> {
+    #[inline]
+    fn from(text: &'a str) -> Self {
+        Self { text, outline: &[] }
+    }
+}
 
 /// A map's own JSON.
 pub(crate) struct Written<'a> {
     pub arena: &'a Arena,
     pub text: &'a str,
+    outline: &'a [u8],
     /// Whether it is a member of another such object.
     is_inner: bool,
 }
 
-/// `text` must be an object that [`super::write`] made. That is not checked beyond its first byte: other text
-/// would be written as it is, and read as an empty map.
+/// The text is not checked beyond its first byte: other text would be written as it is, and read as an empty map.
 #[inline]
-pub fn unread_object<'a>(arena: &'a Arena, text: &'a str) -> Result<Map<'a>> {
-    Written { arena, text, is_inner: false }.into_map()
+pub fn unread_object<'a>(arena: &'a Arena, object: impl Into<Unread<'a>>) -> Result<Map<'a>> {
+    let Unread { text, outline } = object.into();
+    Written { arena, text, outline, is_inner: false }.into_map()
+}
+
+pub(super) fn damaged() -> Error {
+    Error::corrupt("a stored object is damaged")
 }
 
 impl<'a> Written<'a> {
@@ -26,7 +45,7 @@ impl<'a> Written<'a> {
         match self.text.as_bytes() {
             b"{}" => Ok(self.arena.map()),
             [b'{', ..] => Ok(Map::unread(self)),
-            _ => Err(Error::corrupt("a stored object is damaged")),
+            _ => Err(damaged()),
         }
     }
 
@@ -35,13 +54,18 @@ impl<'a> Written<'a> {
         Parser::new(self.arena, self.text)
     }
 
+    #[inline]
+    pub fn outline(&self) -> Option<Outline<'a>> {
+        Outline::read(Unread { text: self.text, outline: self.outline })
+    }
+
     /// Objects at the top level stay text in their turn. Deeper ones do not, since each level would scan them again.
     pub fn parse(&self) -> Option<Map<'a>> {
         let (arena, map) = (self.arena, Map::with_capacity(self.arena, 4));
         let read = self.parser().members(|parser, key| {
             let value = match parser.peek_token() {
                 Some(b'{') if !self.is_inner => {
-                    Value::Map(Self { arena, text: parser.inner_text()?, is_inner: true }.into_map()?)
+                    Value::Map(Self { arena, text: parser.inner_text()?, outline: &[], is_inner: true }.into_map()?)
                 }
                 _ => parser.inner_value()?,
             };

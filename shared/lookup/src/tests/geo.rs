@@ -169,6 +169,30 @@ fn a_point_finds_each_box_that_it_is_in_or_on() {
 }
 
 #[test]
+fn four_corners_are_not_enough_for_a_box() {
+    let rings =
+        ["0 0, 4 0, 4 4, 0 4", "0 0, 0 4, 4 4, 4 0", "0 0, 4 0, 4 4, 2 4", "0 0, 2 4, 4 4, 4 0", "0 2, 2 0, 4 2, 2 4"];
+    let row = |(ring, n): (&str, u32)| json!({"n": n, "at": format!("POLYGON(({ring}, {}))", &ring[..3])});
+    let table =
+        Table::new(&[("at", json!({"type": "geo_shape"}))], &Vec::from_iter(rings.into_iter().zip(0..).map(row)));
+    assert_eq!(table.find(&[json!([0.5, 3.5])], 8), [1, 0]);
+    assert_eq!(table.find(&[json!([2, 2])], 8), [4, 3, 2, 1, 0]);
+}
+
+#[test]
+fn rewritten_rows_are_found_where_they_were() {
+    // The long row is shared by its four cells.
+    let row = |(n, length): (u32, usize)| json!({"n": n, "at": "BBOX(-1, 1, 1, -1)", "text": "x".repeat(length)});
+    let mut table = Table::new(&[("at", json!({"type": "geo_shape"}))], &[(1, 0), (2, 3000)].map(row));
+    let renumber =
+        |out: &mut Vec<u8>, row: &[u8]| out.extend(str::from_utf8(row).unwrap().replacen(':', ":7", 1).bytes());
+    table.blocks.iter_mut().for_each(|block| *block = crate::rewrite_rows(block, renumber).unwrap());
+    for asked in [json!([0.5, -0.5]), json!("BBOX(-9, 9, 9, -9)")] {
+        assert_eq!(table.find(&[asked], 8), [72, 71]);
+    }
+}
+
+#[test]
 fn a_point_finds_boxes_of_every_size() {
     let row = |n: i32| {
         let far = 0.001 * 4f64.powi(n);

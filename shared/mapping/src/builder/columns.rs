@@ -93,8 +93,8 @@ impl Columns {
 
     /// See [`ColumnBuilder::push_doubles`]. It declines inside a nested object.
     #[inline]
-    pub(super) fn push_doubles(&mut self, place: Place, fill: impl FnOnce(&mut Vec<f64>) -> bool) -> bool {
-        place.scope.is_none() && self.builders[place.column].push_doubles(self.row, fill)
+    pub(super) fn push_doubles(&mut self, place: Place, fill: impl FnOnce(&mut Vec<f64>) -> Option<()>) -> Option<()> {
+        if place.scope.is_some() { None } else { self.builders[place.column].push_doubles(self.row, fill) }
     }
 
     /// Starts the next child of a nested object.

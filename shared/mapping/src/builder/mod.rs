@@ -5,6 +5,7 @@
 //! A document that fails is rolled back: its values, and the fields that it added.
 
 mod columns;
+mod plan;
 mod routes;
 mod walk;
 

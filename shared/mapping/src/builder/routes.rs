@@ -6,6 +6,7 @@ use foldhash::HashMap;
 use sluicer_document::same_key;
 
 use super::columns::{Columns, Place};
+use super::plan::Plan;
 use crate::mapping::{Node, join};
 use crate::{Field, FieldType, Mapping, Object};
 
@@ -18,6 +19,8 @@ pub(super) struct Routes {
     pub leaves: Vec<Leaf>,
     /// Whether documents are looked into at all.
     pub is_enabled: bool,
+    /// Grows whenever a key may have come to lead elsewhere.
+    pub revision: u64,
     keys: Vec<Key>,
 }
 
@@ -31,6 +34,7 @@ pub(super) struct ObjectRoute {
     pub splits_dots: bool,
     /// A key that stands before its first one.
     pub start: usize,
+    pub plan: Plan,
     keys: HashMap<Box<str>, usize>,
 }
 
@@ -91,7 +95,7 @@ pub(super) struct Sink {
 impl Routes {
     pub(super) fn new(mapping: &Mapping) -> Self {
         let is_enabled = mapping.object("").is_some_and(Object::is_enabled);
-        let mut routes = Self { objects: Vec::new(), leaves: Vec::new(), is_enabled, keys: Vec::new() };
+        let mut routes = Self { objects: Vec::new(), leaves: Vec::new(), is_enabled, revision: 0, keys: Vec::new() };
         routes.add_object(String::new(), mapping.object(""), None, None);
         routes
     }
@@ -124,6 +128,7 @@ impl Routes {
     pub(super) fn forget_leaves(&mut self) {
         let leaves = self.keys.iter_mut().filter(|key| matches!(key.target, Target::Leaf(_)));
         leaves.for_each(|key| key.target = Target::Unknown);
+        self.revision += 1;
     }
 
     fn add_key(&mut self, object: usize, text: &str) -> usize {
@@ -138,6 +143,7 @@ impl Routes {
 
     pub(super) fn set_target(&mut self, key: usize, target: Target) {
         self.keys[key].target = target;
+        self.revision += 1;
     }
 
     /// The object that a key is in, and the key's full path.
@@ -160,6 +166,7 @@ impl Routes {
             splits_dots: mapped.map_or(parent.is_some_and(|parent| parent.splits_dots), Object::has_subobjects),
             is_nested: mapped.is_some_and(|object| object.nested),
             start: self.add_key(usize::MAX, ""),
+            plan: Plan::default(),
             keys: HashMap::default(),
             path,
             scope,

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use sluicer_document::json::Parser;
+use sluicer_document::json::{Outline, Parser};
 use sluicer_document::{Arena, List, MAX_DEPTH, Map, Value};
 use sluicer_error::{Error, Result};
 
 use super::columns::Place;
+use super::plan::Plan;
 use super::routes::{ROOT, Shortcut, Sink, Target};
 use super::{BatchBuilder, Row};
 use crate::field::{FLATTENED_SEPARATOR, is_fraction, is_longer};
@@ -22,6 +23,8 @@ struct Walk<'w, 'a> {
     depth: usize,
     /// Whether the value is on its way to a `copy_to` target, from where it is not copied again.
     is_copying: bool,
+    /// While an outlined object is mapped from its text: the shortcuts taken, unless anything else was needed.
+    trail: Option<Vec<Shortcut>>,
 }
 
 impl BatchBuilder {
@@ -33,7 +36,8 @@ impl BatchBuilder {
     ) -> Result<()> {
         self.columns.start_row(self.shards.len());
         if self.routes.is_enabled {
-            Walk { batch: self, arena, id: row.id, templates, depth: 0, is_copying: false }.members(ROOT, row.root)?;
+            Walk { batch: self, arena, id: row.id, templates, depth: 0, is_copying: false, trail: None }
+                .members(ROOT, row.root)?;
         }
         let problem = match self.requires_timestamp.then(|| self.columns.timestamps_in_row()) {
             None | Some(1) => return Ok(()),
@@ -47,7 +51,10 @@ impl BatchBuilder {
 impl<'a> Walk<'_, 'a> {
     fn members(&mut self, object: usize, map: Map<'a>) -> Result<()> {
         if let Some(mut parser) = map.unread_text() {
-            return self.unread_members(object, &mut parser);
+            return match map.unread_outline().filter(|_| self.depth + Outline::LEVELS < MAX_DEPTH) {
+                Some(outline) => self.outlined_members(object, outline, &mut parser),
+                None => self.unread_members(object, &mut parser),
+            };
         }
         let mut key = self.batch.routes.objects[object].start;
         for (text, value) in map.fields(self.arena) {
@@ -68,28 +75,65 @@ impl<'a> Walk<'_, 'a> {
         }
     }
 
+    #[inline(never)]
+    fn outlined_members(&mut self, object: usize, outline: Outline<'a>, parser: &mut Parser<'a>) -> Result<()> {
+        let (plan, revision) = (&self.batch.routes.objects[object].plan, self.batch.routes.revision);
+        if plan.fits(&outline, revision) {
+            let followed = plan.follow(outline, &mut self.batch.columns);
+            return followed.ok_or_else(|| Error::internal("an outline does not have the values of its shape"));
+        }
+        self.trail = Some(Vec::new());
+        self.unread_members(object, parser)?;
+        if let Some(shortcuts) = self.trail.take() {
+            self.batch.routes.objects[object].plan = Plan::learn(&outline, revision, shortcuts);
+        }
+        Ok(())
+    }
+
     /// As [`Self::members`], but from text. Mapped objects and lists of plain values are not built.
     fn unread_members(&mut self, object: usize, parser: &mut Parser<'a>) -> Result<()> {
         let mut key = self.batch.routes.objects[object].start;
         parser.members(|parser, text| {
             key = self.batch.routes.key_after(key, object, text);
             match (parser.peek_token(), self.batch.routes.target(key)) {
+                (_, Target::Leaf(leaf)) if self.take_unread_shortcut(leaf, parser).is_some() => Ok(()),
                 (Some(b'{'), Target::Object(inner)) => {
+                    self.trail.take_if(|_| self.batch.routes.objects[inner].is_nested);
                     self.deeper(|walk| walk.enter(inner).and_then(|()| walk.unread_members(inner, parser)))
                 }
-                (Some(b'['), Target::Leaf(leaf)) if self.take_decimals(leaf, parser) => Ok(()),
-                (Some(b'['), Target::Leaf(leaf)) if !self.batch.routes.leaves[leaf].holds_points() => {
-                    self.deeper(|walk| walk.unread_list(leaf, key, text, parser))
-                }
-                _ => self.member(key, text, parser.inner_value()?),
+                _ => self.other_unread_member(key, text, parser),
             }
         })
     }
 
-    /// The shortcut for the coordinates of a shape. Returns false, having read nothing, for most other lists.
-    fn take_decimals(&mut self, leaf: usize, parser: &mut Parser<'a>) -> bool {
-        let Shortcut::Double(place) = self.batch.routes.leaves[leaf].shortcut else { return false };
-        self.batch.columns.push_doubles(place, |found| parser.decimals(MAX_DEPTH - self.depth, found))
+    /// As [`Self::take_shortcut`], and also for the coordinates of a shape. With `None`, it has read nothing.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn take_unread_shortcut(&mut self, leaf: usize, parser: &mut Parser<'a>) -> Option<()> {
+        let (columns, shortcut) = (&mut self.batch.columns, self.batch.routes.leaves[leaf].shortcut);
+        self.trail.iter_mut().for_each(|trail| trail.push(shortcut));
+        match shortcut {
+            Shortcut::Text { place, longest } => {
+                parser.plain_string(longest).map(|text| columns.push(place, &Stored::Text(text.into())))
+            }
+            Shortcut::Integer(place) | Shortcut::Long(place) => {
+                parser.small_integer().map(|number| columns.push(place, &Stored::Long(number)))
+            }
+            Shortcut::Double(place) => {
+                columns.push_doubles(place, |found| parser.decimals(MAX_DEPTH - self.depth, found))
+            }
+            Shortcut::None => None,
+        }
+    }
+
+    #[inline(never)]
+    fn other_unread_member(&mut self, key: usize, text: &'a str, parser: &mut Parser<'a>) -> Result<()> {
+        self.trail = None;
+        match (parser.peek_token(), self.batch.routes.target(key)) {
+            (Some(b'['), Target::Leaf(leaf)) if !self.batch.routes.leaves[leaf].holds_points() => {
+                self.deeper(|walk| walk.unread_list(leaf, key, text, parser))
+            }
+            _ => self.member(key, text, parser.inner_value()?),
+        }
     }
 
     fn unread_list(&mut self, leaf: usize, key: usize, text: &'a str, parser: &mut Parser<'a>) -> Result<()> {

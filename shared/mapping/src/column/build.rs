@@ -65,18 +65,19 @@ impl ColumnBuilder {
         append(&mut self.rows, row as u32);
     }
 
-    /// Adds what `fill` appends, or nothing if it returns false.
+    /// Adds what `fill` appends, or nothing if it gives `None`.
     #[inline]
-    pub(crate) fn push_doubles(&mut self, row: usize, fill: impl FnOnce(&mut Vec<f64>) -> bool) -> bool {
-        let Data::Double(numbers) = &mut self.data else { return false };
-        let is_filled = fill(numbers);
-        match is_filled {
-            true => self.rows.resize(numbers.len(), row as u32),
-            false => numbers.truncate(self.rows.len()),
-        }
-        load_room(numbers, 16);
-        load_room(&self.rows, 16);
-        is_filled
+    pub(crate) fn push_doubles(&mut self, row: usize, fill: impl FnOnce(&mut Vec<f64>) -> Option<()>) -> Option<()> {
+        let Data::Double(numbers) = &mut self.data else { return None };
+        let Some(()) = fill(numbers) else {
+            numbers.truncate(self.rows.len());
+            return None;
+        };
+        let count = numbers.len() - self.rows.len();
+        self.rows.resize(numbers.len(), row as u32);
+        load_room(numbers, count);
+        load_room(&self.rows, count);
+        Some(())
     }
 
     /// Makes room for `times` as much again as it holds.

@@ -92,7 +92,7 @@ impl Processor for Enrich {
             Err(error) if error.kind() == Kind::Invalid => return Err(error.into()),
             Err(error) => return Err(Stop::Aborted(error)),
         };
-        let object = |row| json::unread_object(document.arena, row).map(Value::Map);
+        let object = |row: &json::Unread<'a>| json::unread_object(document.arena, *row).map(Value::Map);
         let value = match rows {
             [] => return Ok(()),
             [first, ..] if self.max_matches == 1 => object(first)?,

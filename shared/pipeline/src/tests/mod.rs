@@ -71,7 +71,7 @@ fn rows_for<'a>(request: &Lookup<'a>) -> Result<Rows<'a>> {
         }
         _ => return Err(Error::unavailable("the table is away")),
     };
-    Ok(request.arena.bump().alloc_slice_copy(&rows))
+    Ok(request.arena.bump().alloc_slice_fill_iter(rows.into_iter().map(Into::into)))
 }
 
 impl Host {

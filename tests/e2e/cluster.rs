@@ -186,6 +186,27 @@ fn no_write_or_query_fails_while_nodes_join_drain_and_die() {
 }
 
 #[test]
+fn a_controller_that_nobody_knows_leaves_the_takeover_to_the_standby() {
+    let mut fleet = Fleet::start("controller controller ingest query enrich transform gateway");
+    fleet.nodes[1].signal("STOP");
+    fleet.remove("controller", "KILL");
+    let (standby, is_awake) = (fleet.nodes.remove(0), AtomicBool::new(false));
+    fleet.environment.push(("SLUICER_CONTROLLER".into(), standby.address.clone()));
+    let has_waited = std::thread::scope(|scope| {
+        scope.spawn(|| {
+            std::thread::sleep(Duration::from_millis(2500));
+            is_awake.store(true, SeqCst);
+            standby.signal("CONT");
+        });
+        fleet.add("controller");
+        is_awake.load(SeqCst)
+    });
+    fleet.nodes.push(standby);
+    assert!(has_waited);
+    create_events(&fleet.rest, "events");
+}
+
+#[test]
 fn an_owner_that_wakes_without_a_controller_gives_no_stale_answer() {
     let mut fleet = Fleet::start("controller ingest query enrich transform gateway");
     let rest = fleet.rest.clone();

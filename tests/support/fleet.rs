@@ -16,7 +16,7 @@ pub struct Fleet {
     pub nodes: Vec<Process>,
     pub folder: TempDir,
     pub store: String,
-    environment: Vec<(String, String)>,
+    pub environment: Vec<(String, String)>,
     started: usize,
 }
 

@@ -23,6 +23,8 @@ const LEASE_BEATS: u32 = 8;
 const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 /// How long a standby waits, in milliseconds. It varies so that two standbys seldom both try.
 const TAKEOVER_AFTER: std::ops::Range<u64> = 700..1_500;
+/// A newcomer that nobody can find gives the known standbys this long to take over, since it would fence them.
+const NEWCOMER_WAIT: Duration = Duration::from_secs(6);
 /// Controllers that cannot reach each other take turns no faster than this.
 const REST_AFTER_DEFEAT: Duration = Duration::from_secs(10);
 /// After a takeover, commits wait this long for the nodes to connect, since each is to apply them.
@@ -76,6 +78,9 @@ impl Office {
 
     /// Serves and stands by in turns, for ever.
     pub async fn run(self, catalog: Catalog) {
+        if self.term().is_err() && !self.node.peers().is_named_controller().await {
+            drop(timeout(NEWCOMER_WAIT, catalog.until_in_touch(true)).await);
+        }
         loop {
             if let Ok(term) = self.term() {
                 tokio::select! {

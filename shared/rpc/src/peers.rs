@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::convert::Infallible;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -9,6 +10,7 @@ use std::time::Duration;
 use futures::future::BoxFuture;
 use http::{Request, Response};
 use sluicer_error::{Error, Result};
+use tokio::net::lookup_host;
 use tokio::sync::watch;
 use tonic::body::Body;
 use tonic::transport::ClientTlsConfig;
@@ -136,15 +138,27 @@ impl Peers {
     /// A way to each process that may be the active controller. A name stands for all of its addresses.
     pub async fn possible_controllers(&self) -> Result<Vec<Self>> {
         let mut routes = Vec::from_iter(self.hosts(Role::Controller).then_some(Route::Local));
-        for name in self.controllers.iter().flat_map(|names| names.iter()) {
-            for address in tokio::net::lookup_host(name).await.into_iter().flatten() {
-                routes.push(Route::Remote(self.link(&address.to_string(), None)?));
-            }
+        for address in self.named_controllers().await {
+            routes.push(Route::Remote(self.link(&address.to_string(), None)?));
         }
         for member in self.roster().with_role(Role::Controller).filter(|member| !self.is_own(member)) {
             routes.push(Route::Remote(self.link(&member.address, Some(&member.id))?));
         }
         Ok(routes.into_iter().map(|route| self.pin(route)).collect())
+    }
+
+    /// Whether `--controller` leads to this process. If not, other nodes can find it only once it has joined.
+    pub async fn is_named_controller(&self) -> bool {
+        let named = self.named_controllers().await;
+        lookup_host(&self.own.address).await.is_ok_and(|mut own| own.any(|address| named.contains(&address)))
+    }
+
+    async fn named_controllers(&self) -> Vec<SocketAddr> {
+        let mut addresses = Vec::new();
+        for name in self.controllers.iter().flat_map(|names| names.iter()) {
+            addresses.extend(lookup_host(name).await.into_iter().flatten());
+        }
+        addresses
     }
 
     /// Sends the controller's calls to one of the [possible](Self::possible_controllers) ones, or makes them wait.
